@@ -1,0 +1,13 @@
+from . import blr as blr
+from . import metrics as metrics
+from .losses import beta_nll as beta_nll
+from .losses import gaussian_nll as gaussian_nll
+from .losses import student_t_nll as student_t_nll
+from .models import HeteroscedasticMLP as HeteroscedasticMLP
+from .results import SweepResult as SweepResult
+from .step import TrainState as TrainState
+from .step import init_train_state as init_train_state
+from .step import train_step as train_step
+from .sweeps import sweep as sweep
+from .training import Run as Run
+from .training import train as train

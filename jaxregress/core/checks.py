@@ -1,0 +1,73 @@
+"""Checks of shapes and of plain Python arguments, which are known even while tracing."""
+
+import math
+from numbers import Integral, Real
+
+from jaxregress.core import Array
+
+
+def same_shape(name: str, array: Array, mean: Array) -> None:
+    if array.shape != mean.shape:
+        raise ValueError(
+            f"{name} has shape {tuple(array.shape)} but the mean has shape {tuple(mean.shape)}; "
+            "reshape one to match the other"
+        )
+
+
+def broadcasts(name: str, array: Array, mean: Array) -> None:
+    """Allow a scalar, or the mean's axes with some of length 1. Anything else is ambiguous."""
+    if array.ndim and (
+        array.ndim != mean.ndim
+        or any(have not in (1, want) for have, want in zip(array.shape, mean.shape, strict=True))
+    ):
+        same_shape(name, array, mean)
+
+
+def count(name: str, value: object, minimum: int = 1) -> None:
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < minimum:
+        raise ValueError(f"{name} must be a whole number of at least {minimum}, got {value!r}")
+
+
+def positive(name: str, value: object) -> None:
+    """Check a number. Arrays and tracers pass, here and in the checks below."""
+    if isinstance(value, Real) and not 0 < float(value) < math.inf:
+        raise ValueError(f"{name} must be positive and finite, got {value}")
+
+
+def non_negative(name: str, value: object) -> None:
+    if isinstance(value, (float, int, Real)) and not 0 <= float(value) < math.inf:
+        raise ValueError(f"{name} must be finite and at least 0, got {value}")
+
+
+def forgetting(name: str, value: object) -> None:
+    if isinstance(value, Real) and not 0 < float(value) <= 1:
+        raise ValueError(f"{name} must be in (0, 1], got {value}")
+
+
+def probability(name: str, value: object) -> None:
+    if isinstance(value, Real) and not 0 < float(value) < 1:
+        raise ValueError(f"{name} must be between 0 and 1 (0.9 means 90%), got {value}")
+
+
+def feature_matrix(features: Array, width: int) -> None:
+    if features.ndim != 2 or features.shape[1] != width:
+        raise ValueError(f"features must have shape (rows, {width}), got {tuple(features.shape)}")
+
+
+def target_matrix(name: str, targets: Array, rows: int, outputs: int) -> Array:
+    """Return `targets` with shape (rows, outputs); a single output may come as (rows,)."""
+    if targets.shape == (rows, outputs):
+        return targets
+    if targets.shape == (rows,) and outputs == 1:
+        return targets[:, None]
+    raise ValueError(
+        f"{name} must have shape ({rows}, {outputs}), a row for each row of features and a "
+        f"column for each output; got {tuple(targets.shape)}"
+    )
+
+
+def row_weights(name: str, weights: Array, rows: int) -> Array:
+    """Return `weights` with shape (rows,); they may come as a column."""
+    if weights.shape not in ((rows,), (rows, 1)):
+        raise ValueError(f"{name} must have shape ({rows},), got {tuple(weights.shape)}")
+    return weights.reshape(rows)

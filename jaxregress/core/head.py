@@ -1,0 +1,104 @@
+"""The conjugate linear head, from its posterior on (Bishop 2006, section 3.3).
+
+    precision = prior_precision I + Phi' W Phi / noise_variance
+    mean      = precision^-1 (prior_precision prior_mean + Phi' W y / noise_variance)
+
+Phi holds the features, then a column of ones if there is an intercept. `jaxregress.blr` reaches
+this posterior from a float32 square root of the data, `core.gram` from a float64 Gram matrix.
+"""
+
+from itertools import pairwise
+from typing import NamedTuple
+
+from jaxregress.core import Array, Namespace
+
+MIN_PRIOR_SCALE = 1e-6
+"""`forget_prior` fades the prior no further, so an idle direction's variance stays finite."""
+
+
+class Prediction(NamedTuple):
+    """Gaussian predictive moments, each of shape (rows, outputs)."""
+
+    mean: Array
+    epistemic_variance: Array
+    aleatoric_variance: Array
+
+    @property
+    def variance(self) -> Array:
+        # Kept apart and added here: recovering a small part by subtraction would lose it.
+        return self.epistemic_variance + self.aleatoric_variance
+
+    @property
+    def std(self) -> Array:
+        return self.variance**0.5
+
+
+class Factored(NamedTuple):
+    """A posterior over the weights of the design [features - centre, 1].
+
+    Centring keeps float32 predictions accurate far from the origin. Without an intercept the
+    centre, and the weight of the ones, are 0. Outputs that share their noise form one group.
+    """
+
+    centre: Array  # (in_features,)
+    weights: Array  # (outputs, in_features + 1)
+    root: Array  # (groups, in_features + 1, width); the covariance is root @ root.T
+    noise_variance: Array  # (groups,)
+
+
+def column_blocks(width: int) -> list[tuple[int, int]]:
+    """Bounds that cut a symmetric or triangular product into blocks, to skip its idle half."""
+    blocks = max(1, min(width // 120, 6))
+    return list(pairwise([width * i // blocks // 16 * 16 for i in range(blocks)] + [width]))
+
+
+def gram(xp: Namespace, rows: Array) -> Array:
+    """rows' rows, of which only the upper triangle is valid: see `symmetrise`."""
+    width = rows.shape[1]
+    blocks = column_blocks(width)
+    if len(blocks) == 1:
+        return rows.T @ rows
+    strips = [rows[:, :stop].T @ rows[:, start:stop] for start, stop in blocks]
+    return xp.concat([xp.pad_rows(strip, width) for strip in strips], axis=1)
+
+
+def symmetrise(xp: Namespace, upper: Array) -> Array:
+    return xp.triu(upper) + xp.triu(upper, 1).T
+
+
+def predictive_mean(post: Factored, centred: Array) -> Array:
+    return centred @ post.weights[:, :-1].T + post.weights[:, -1]
+
+
+def epistemic_variance(xp: Namespace, root: Array, centred: Array, *, upper: bool) -> Array:
+    """phi' S phi = |phi' root|^2 for one group. `upper` says that the root is triangular."""
+    slopes, level = root[:-1], root[-1]
+    blocks = column_blocks(root.shape[1]) if upper else []
+    if len(blocks) < 2:
+        return xp.squared_norm(centred @ slopes + level)
+    return sum(
+        xp.squared_norm(centred[:, :stop] @ slopes[:stop, start:stop] + level[start:stop])
+        for start, stop in blocks
+    )
+
+
+def uncentre(xp: Namespace, centre: Array, weights: Array, width: int) -> Array:
+    """Turn weights of [features - centre, 1], along the last axis, into weights of Phi."""
+    slopes = weights[..., :-1]
+    intercept = weights[..., -1:] - (slopes * centre).sum(axis=-1, keepdims=True)
+    return xp.concat([slopes, intercept], axis=-1)[..., :width]
+
+
+def weight_mean(xp: Namespace, post: Factored) -> Array:
+    """The posterior mean of Phi's weights: (outputs, width)."""
+    return uncentre(xp, post.centre[..., None, :], post.weights, post.root.shape[-1])
+
+
+def weight_root(xp: Namespace, post: Factored) -> Array:
+    """A square root of the posterior covariance of Phi's weights: (groups, width, width)."""
+    return uncentre(xp, post.centre[..., None, None, :], post.root.mT, post.root.shape[-1]).mT
+
+
+def sample(mean: Array, root: Array, normals: Array) -> Array:
+    """Turn standard normals (n, outputs, width) into draws with covariance root @ root.T."""
+    return mean + (normals.swapaxes(0, 1) @ root.mT).swapaxes(0, 1)

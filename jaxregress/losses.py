@@ -1,0 +1,104 @@
+"""Heteroscedastic losses. Each returns one value per element; the caller weights and reduces.
+
+`target` and `mask` have the shape of `mean`; `log_var` may have axes of length 1. Where `mask` is
+false, the value and the gradients are 0 even if the inputs are NaN. `log_var` is clipped to
+[-30, 30], with gradients that lead back into that range. Half precision is computed and returned
+in float32. `full=False` leaves out the terms that depend on neither `mean` nor `log_var`.
+"""
+
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+from jaxregress import xp
+from jaxregress.core import checks
+from jaxregress.core import losses as core
+
+
+def gaussian_nll(
+    mean: ArrayLike,
+    log_var: ArrayLike,
+    target: ArrayLike,
+    *,
+    mask: ArrayLike | None = None,
+    full: bool = True,
+) -> Array:
+    """(log(2 pi v) + (target - mean)^2 / v) / 2, with v = exp(log_var)."""
+    return beta_nll(mean, log_var, target, beta=0.0, mask=mask, full=full)
+
+
+def beta_nll(
+    mean: ArrayLike,
+    log_var: ArrayLike,
+    target: ArrayLike,
+    *,
+    beta: ArrayLike = 0.5,
+    mask: ArrayLike | None = None,
+    full: bool = True,
+) -> Array:
+    """The Gaussian NLL times stop_gradient(v ** beta).
+
+    At beta 0 this is the NLL; at 1 the mean learns as under squared error. From Seitzer, Tavakoli,
+    Antic and Martius, "On the Pitfalls of Heteroscedastic Uncertainty Estimation with
+    Probabilistic Neural Networks" (ICLR 2022).
+    """
+    checks.non_negative("beta", beta)
+    return _loss(*_arrays(mean, log_var, target, mask), beta, None, full=full)
+
+
+def student_t_nll(
+    mean: ArrayLike,
+    log_var: ArrayLike,
+    target: ArrayLike,
+    *,
+    df: ArrayLike = 4.0,
+    beta: ArrayLike = 0.0,
+    mask: ArrayLike | None = None,
+    full: bool = True,
+) -> Array:
+    """The NLL of Student's t, under which an outlier's pull fades with its distance.
+
+    `exp(log_var)` is the squared scale; the variance is that times df / (df - 2).
+    `beta` weights the elements as in `beta_nll`.
+    """
+    checks.positive("df", df)
+    checks.non_negative("beta", beta)
+    return _loss(*_arrays(mean, log_var, target, mask), beta, df, full=full)
+
+
+def _arrays(*values: ArrayLike | None) -> list[ArrayLike | None]:
+    # jit would take a list for a pytree of scalars.
+    return [jnp.asarray(value) if isinstance(value, list) else value for value in values]
+
+
+@partial(jax.jit, static_argnames="full")
+def _loss(
+    mean: Array,
+    log_var: Array,
+    target: Array,
+    mask: Array | None,
+    beta: Array,
+    df: Array | None,
+    *,
+    full: bool,
+) -> Array:
+    checks.same_shape("target", target, mean)
+    checks.broadcasts("log_var", log_var, mean)
+    checks.broadcasts("beta", beta, mean)
+    dtype = jnp.promote_types(jnp.result_type(mean, log_var, target), jnp.float32)
+    mean, log_var, target, beta = (array.astype(dtype) for array in (mean, log_var, target, beta))
+    if mask is not None:
+        checks.same_shape("mask", mask, mean)
+        mean, log_var, target = core.drop_masked(xp, mask, mean, log_var, target)
+    squared_error = (target - mean) ** 2
+    log_var = core.clip_log_var(xp, log_var, squared_error, -core.MAX_LOG_VAR)
+    if df is None:
+        deviance, _ = core.gaussian_deviance(xp, squared_error, log_var, full=full)
+    else:
+        checks.broadcasts("df", df, mean)
+        deviance = core.student_t_deviance(xp, squared_error, log_var, df.astype(dtype), full=full)
+    loss = 0.5 * core.beta_weight(xp, log_var, beta) * deviance
+    return loss if mask is None else jnp.where(mask, loss, 0.0)

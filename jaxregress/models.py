@@ -1,0 +1,71 @@
+"""Networks that predict a mean and a log-variance."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import flax.linen as nn
+from jax import Array
+
+from jaxregress import hashing
+from jaxregress.core import checks
+
+Initializer = Callable[..., Array]
+
+
+def dense(
+    features: int, fan_in: int, kernel_init: Initializer | None = None, **options: Any
+) -> nn.Dense:
+    """A dense layer that starts as torch's does, uniform within 1 / sqrt(fan_in).
+
+    Random biases spread the first layer's kinks over the input, which zeros would not.
+    """
+
+    def init(key: Array, shape: tuple[int, ...], dtype: Any) -> Array:
+        return hashing.uniform(key, shape, fan_in**-0.5).astype(dtype)
+
+    options.setdefault("bias_init", init)
+    return nn.Dense(features, kernel_init=kernel_init or init, **options)
+
+
+class HeteroscedasticMLP(nn.Module):
+    """A multilayer perceptron from (rows, inputs) to `(mean, log_var)`, each (rows, out_features).
+
+    Attributes:
+        hidden: The width of each hidden layer.
+        out_features: The number of targets.
+        activation: The function after each hidden layer.
+        kernel_init: A Flax initialiser for the weights; biases then start at 0.
+    """
+
+    hidden: Sequence[int] = (64, 64)
+    out_features: int = 1
+    activation: Callable[[Array], Array] = nn.relu
+    kernel_init: Initializer | None = None
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.hidden, Sequence):
+            raise ValueError(f"hidden must list the widths, as in (64, 64); got {self.hidden!r}")
+        if not callable(self.activation):
+            raise ValueError(
+                f"activation must be a function, such as jax.nn.tanh; got {self.activation!r}"
+            )
+        for width in self.hidden:
+            checks.count("each width in hidden", width)
+        checks.count("out_features", self.out_features)
+        self.hidden = tuple(self.hidden)  # hashable, so the model can be a static argument
+        super().__post_init__()
+
+    def __call__(self, x: Array) -> tuple[Array, Array]:
+        _, out = self._layers(x)
+        return out[..., : self.out_features], out[..., self.out_features :]
+
+    def features(self, x: Array) -> Array:
+        """The last hidden layer: `model.apply(variables, x, method="features")`."""
+        return self._layers(x)[0]
+
+    @nn.compact
+    def _layers(self, x: Array) -> tuple[Array, Array]:
+        options = {"bias_init": nn.initializers.zeros} if self.kernel_init else {}
+        for width in self.hidden:
+            x = self.activation(dense(width, x.shape[-1], self.kernel_init, **options)(x))
+        return x, dense(2 * self.out_features, x.shape[-1], self.kernel_init, **options)(x)
