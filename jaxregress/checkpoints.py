@@ -49,7 +49,9 @@ class RunFolder:
         if self.owner:
             try:
                 arrays = safetensors.numpy.load_file(self._file(run))
-                leaves = [arrays[str(i)].view(a.dtype).reshape(a.shape) for i, a in enumerate(leaves)]
+                leaves = [
+                    arrays[str(i)].view(a.dtype).reshape(a.shape) for i, a in enumerate(leaves)
+                ]
             except (safetensors.SafetensorError, KeyError, ValueError) as error:
                 raise ValueError(f"{self._file(run)} is damaged; delete it to redo it") from error
         return self.tree.unflatten(self._agree(leaves))

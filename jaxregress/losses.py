@@ -96,7 +96,7 @@ def _loss(
     squared_error = (target - mean) ** 2
     log_var = core.clip_log_var(xp, log_var, squared_error, -core.MAX_LOG_VAR)
     if df is None:
-        deviance, _ = core.gaussian_deviance(xp, squared_error, log_var, full=full)
+        deviance = core.gaussian_deviance(xp, squared_error, log_var, full=full)
     else:
         checks.broadcasts("df", df, mean)
         deviance = core.student_t_deviance(xp, squared_error, log_var, df.astype(dtype), full=full)

@@ -30,7 +30,7 @@ def nll(
 ) -> Array:
     """Negative log-likelihood. Unlike the training losses, it clips nothing."""
     xp, error, std = _errors(mean, std, target, weights)
-    deviance, _ = gaussian_deviance(xp, error**2, 2 * xp.log(std), full=True)
+    deviance = gaussian_deviance(xp, error**2, 2 * xp.log(std), full=True)
     return average(deviance / 2, weights)
 
 

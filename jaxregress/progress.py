@@ -28,7 +28,9 @@ def progress_bar(label: str, total: int, show: bool | None) -> Iterator[Callable
                 from rich.console import Console  # slow to import, and short work never needs it
                 from rich.progress import Progress
 
-                bar = stack.enter_context(Progress(console=Console(stderr=True), transient=not show))
+                bar = stack.enter_context(
+                    Progress(console=Console(stderr=True), transient=not show)
+                )
                 bar.add_task(label, total=total)
             if bar is not None:
                 bar.update(bar.task_ids[0], completed=done)

@@ -97,7 +97,9 @@ def _job(
     run = loop.fit(recipe, rows, held_out, setting._replace(key=jax.random.key(setting.key)))
     if held_out is None:
         return run, {}
-    return run, loop.score(recipe.objective, run.variables, loop.select(held_out, setting.validation))
+    return run, loop.score(
+        recipe.objective, run.variables, loop.select(held_out, setting.validation)
+    )
 
 
 def _run_all(

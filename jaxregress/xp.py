@@ -3,7 +3,7 @@
 import jax
 import jax.numpy as jnp
 from jax.lax import stop_gradient, while_loop
-from jax.numpy import clip, concat, exp, log, log1p, maximum, ones_like, triu, where
+from jax.numpy import clip, concat, exp, log, log1p, maximum, ones_like, where
 from jax.scipy.special import gammaln as lgamma
 
 __all__ = [
@@ -18,14 +18,13 @@ __all__ = [
     "pad_rows",
     "squared_norm",
     "stop_gradient",
-    "triu",
     "where",
     "while_loop",
 ]
 
 
-def pad_rows(matrix: jax.Array, rows: int) -> jax.Array:
-    return jnp.pad(matrix, ((0, rows - matrix.shape[0]), (0, 0)))
+def pad_rows(array: jax.Array, rows: int) -> jax.Array:
+    return jnp.pad(array, [(0, rows - len(array))] + [(0, 0)] * (array.ndim - 1))
 
 
 def squared_norm(rows: jax.Array) -> jax.Array:

@@ -15,11 +15,11 @@ def same_shape(name: str, array: Array, mean: Array) -> None:
 
 
 def broadcasts(name: str, array: Array, mean: Array) -> None:
-    """Allow a scalar, or the mean's axes with some of length 1. Anything else is ambiguous."""
-    if array.ndim and (
-        array.ndim != mean.ndim
-        or any(have not in (1, want) for have, want in zip(array.shape, mean.shape, strict=True))
-    ):
+    """Allow `array` to broadcast to the mean's shape, but never the mean to a larger one."""
+    if array.shape == mean.shape:
+        return
+    aligned = zip(array.shape[::-1], mean.shape[::-1], strict=False)
+    if array.ndim > mean.ndim or any(have != 1 and have != want for have, want in aligned):
         same_shape(name, array, mean)
 
 
@@ -54,16 +54,13 @@ def feature_matrix(features: Array, width: int) -> None:
         raise ValueError(f"features must have shape (rows, {width}), got {tuple(features.shape)}")
 
 
-def target_matrix(name: str, targets: Array, rows: int, outputs: int) -> Array:
-    """Return `targets` with shape (rows, outputs); a single output may come as (rows,)."""
-    if targets.shape == (rows, outputs):
-        return targets
-    if targets.shape == (rows,) and outputs == 1:
-        return targets[:, None]
-    raise ValueError(
-        f"{name} must have shape ({rows}, {outputs}), a row for each row of features and a "
-        f"column for each output; got {tuple(targets.shape)}"
-    )
+def target_matrix(name: str, targets: Array, rows: int, outputs: int) -> None:
+    """Allow (rows, outputs), and (rows,) for a single output."""
+    if targets.shape != (rows, outputs) and (targets.shape, outputs) != ((rows,), 1):
+        raise ValueError(
+            f"{name} must have shape ({rows}, {outputs}), a row for each row of features and a "
+            f"column for each output; got {tuple(targets.shape)}"
+        )
 
 
 def row_weights(name: str, weights: Array, rows: int) -> Array:

@@ -7,7 +7,8 @@ Phi holds the features, then a column of ones if there is an intercept. `jaxregr
 this posterior from a float32 square root of the data, `core.gram` from a float64 Gram matrix.
 """
 
-from itertools import pairwise
+import math
+from itertools import combinations_with_replacement, pairwise
 from typing import NamedTuple
 
 from jaxregress.core import Array, Namespace
@@ -48,22 +49,21 @@ class Factored(NamedTuple):
 
 def column_blocks(width: int) -> list[tuple[int, int]]:
     """Bounds that cut a symmetric or triangular product into blocks, to skip its idle half."""
-    blocks = max(1, min(width // 120, 6))
+    blocks = max(1, min(width // 120, 4))
     return list(pairwise([width * i // blocks // 16 * 16 for i in range(blocks)] + [width]))
 
 
-def gram(xp: Namespace, rows: Array) -> Array:
-    """rows' rows, of which only the upper triangle is valid: see `symmetrise`."""
-    width = rows.shape[1]
-    blocks = column_blocks(width)
-    if len(blocks) == 1:
-        return rows.T @ rows
-    strips = [rows[:, :stop].T @ rows[:, start:stop] for start, stop in blocks]
-    return xp.concat([xp.pad_rows(strip, width) for strip in strips], axis=1)
+def block_products(blocks: list[Array]) -> list[Array]:
+    """The upper blocks of A' A, for the matrix A with these blocks of columns."""
+    return [a.T @ b for a, b in combinations_with_replacement(blocks, 2)]
 
 
-def symmetrise(xp: Namespace, upper: Array) -> Array:
-    return xp.triu(upper) + xp.triu(upper, 1).T
+def assemble_gram(xp: Namespace, products: list[Array]) -> Array:
+    """The whole of A' A from `block_products`."""
+    blocks = range(math.isqrt(2 * len(products)))
+    upper = dict(zip(combinations_with_replacement(blocks, 2), products, strict=True))
+    rows = [[upper[i, j] if i <= j else upper[j, i].T for j in blocks] for i in blocks]
+    return xp.concat([xp.concat(row, axis=1) for row in rows], axis=0)
 
 
 def predictive_mean(post: Factored, centred: Array) -> Array:

@@ -35,18 +35,14 @@ def beta_weight(xp: Namespace, log_var: Array, beta: Array) -> Array:
 
 def gaussian_deviance(
     xp: Namespace, squared_error: Array, log_var: Array, *, full: bool, eps: float = 0.0
-) -> tuple[Array, Array]:
-    """Twice the Gaussian NLL, log(2 pi v) + error^2 / v, with v = exp(log_var) + eps.
-
-    Also returns log(v), for `beta_weight`. Callers fold the half into their weights.
-    """
+) -> Array:
+    """Twice the Gaussian NLL: log(2 pi v) + error^2 / v, with v = exp(log_var) + eps."""
     if eps:
         variance = xp.exp(log_var) + eps
-        log_var, z2 = xp.log(variance), squared_error / variance
+        deviance = xp.log(variance) + squared_error / variance
     else:
-        z2 = squared_error * xp.exp(-log_var)
-    deviance = log_var + z2
-    return deviance + LOG_2PI if full else deviance, log_var
+        deviance = log_var + squared_error * xp.exp(-log_var)
+    return deviance + LOG_2PI if full else deviance
 
 
 def student_t_deviance(

@@ -1,0 +1,55 @@
+"""The marginal likelihood, and the noise and prior that maximise it."""
+
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxregress import xp
+from jaxregress.blr.inference import solve, split_columns
+from jaxregress.blr.state import State
+from jaxregress.blr.summary import combine, highest_precision
+from jaxregress.core import evidence
+
+
+@jax.jit
+@highest_precision
+def log_evidence(state: State) -> Array:
+    """log p(targets | features), summed over the outputs. A row of weight 3 counts three times."""
+    _, factor, _, misfit = solve(state)
+    diagonal = jnp.diagonal(factor, axis1=1, axis2=2)
+    log_det_ratio = jnp.log(diagonal**2 / state.effective_prior_precision).sum(1, keepdims=True)
+    noise = jnp.reshape(state.noise_variance, (-1, 1))
+    return evidence.log_evidence(xp, state.total_weight, noise, log_det_ratio, misfit).sum()
+
+
+@partial(jax.jit, static_argnames=("prior", "shared_noise"))
+@highest_precision
+def tune(state: State, *, prior: bool = True, shared_noise: bool = False) -> State:
+    """Set the noise variance and prior precision to maximise the evidence.
+
+    Each output gets its own noise unless `shared_noise`; `prior=False` tunes only the noise. The
+    tuned values carry no gradient, and a state without data keeps the ones it has.
+    """
+    frozen = jax.lax.stop_gradient(state)
+    data = combine(frozen.settled, frozen.recent)
+    design, targets = split_columns(frozen, data.factor_about(jnp.zeros_like(data.centre)))
+    directions, singular, _ = jnp.linalg.svd(design)
+    singular = jnp.where(singular > 8 * jnp.finfo(singular.dtype).eps * singular[0], singular, 0)
+    spectrum = evidence.Spectrum(
+        eigenvalues=jnp.pad(singular**2, (0, len(design) - len(singular))),
+        energy=(directions.T @ (targets - design @ frozen.prior_mean.T)) ** 2,
+        weight=data.weight,
+    )
+    noise, precision = evidence.maximise(
+        xp, spectrum, frozen.effective_prior_precision, tune_prior=prior, shared_noise=shared_noise
+    )
+    if shared_noise or state.out_features == 1:
+        noise = jnp.full(jnp.shape(state.noise_variance), noise[0])
+    tuned = {"noise_variance": noise}
+    if prior:
+        tuned |= {"prior_precision": precision, "prior_scale": jnp.ones_like(precision)}
+    return state._replace(
+        **{k: jnp.where(data.weight > 0, new, getattr(state, k)) for k, new in tuned.items()}  # type: ignore[arg-type]
+    )

@@ -1,0 +1,207 @@
+"""Learning row by row, at the speed of matrix products."""
+
+import math
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.scipy.linalg import solve_triangular
+from jax.typing import ArrayLike
+
+from jaxregress import padding, xp
+from jaxregress.blr.inference import Posterior, check_posterior, posterior
+from jaxregress.blr.state import State, accept, cast_rows, check_rows, fade
+from jaxregress.blr.summary import add_rows, highest_precision, usable
+from jaxregress.core import checks, head
+from jaxregress.core.head import Prediction
+
+BLOCK_ROWS = 32
+MAX_SPAN_ROWS = 1024
+MAX_SPAN_FADE = 1.0
+"""The data fade by at most exp(-1) within a span, which keeps the interpolation in `_span` close."""
+
+
+def _absorb_group(
+    weights: Array, root: Array, noise: Array, design: Array, targets: Array, row_weights: Array
+) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
+    """Learn a block of rows; return the new (weights, root) and each row's one-step moments.
+
+    With Z = design root, scaled by the rows' precision, the targets have covariance I + Z Z'. Its
+    triangular factor R turns residuals into innovations, each of which uses earlier rows only.
+    R comes from a QR of [Z'; I], since under a vague prior Z Z' would swamp the I.
+    """
+    rows, width = len(design), root.shape[1]
+    scale = jnp.sqrt(jnp.where(row_weights > 0, row_weights, 1) / noise) * (row_weights > 0)
+    z, mean = design @ root, design @ weights.T
+    identity = jnp.eye(rows, dtype=z.dtype)
+    q, r = jnp.linalg.qr(jnp.concatenate([z.T * scale, identity]))
+    sign = jnp.sign(jnp.diag(r))
+    q, r = q * sign, r * sign[:, None]
+    innovations = solve_triangular(r, (targets - mean) * scale[:, None], trans="T")
+
+    earlier = jnp.tril(z @ q[:width], -1)  # row t's covariance with the innovations before it
+    unexplained = jnp.pad(z, ((0, 0), (0, rows))) - earlier @ q.T
+    moments = mean + earlier @ innovations, xp.squared_norm(unexplained)
+
+    gain = root @ q[:width]
+    # Andrews' square-root update: root (I - Z' (I + Z Z')^-1 Z)^1/2.
+    shrink = solve_triangular(r.T + identity, z * scale[:, None], lower=True)
+    return (weights + (gain @ innovations).T, root - gain @ shrink), moments
+
+
+def _absorb(post: Posterior, x: Array, y: Array, w: Array) -> tuple[Posterior, Array, Array]:
+    """Learn rows in order; return the posterior and the one-step (mean, epistemic variance)."""
+    rows, groups = len(x), len(post.root)
+    finite, keep = jnp.isfinite(x).all(axis=1, keepdims=True), usable(x, y, w)
+    design = jnp.pad(jnp.where(finite, x - post.centre, 0), ((0, 0), (0, 1)), constant_values=1)
+    targets = jnp.where(keep[:, None], y, 0).reshape(rows, groups, -1)
+    blocks = -(-rows // BLOCK_ROWS)
+    size = -(-rows // blocks)
+
+    def in_blocks(array: Array) -> Array:
+        return xp.pad_rows(array, blocks * size).reshape(blocks, size, *array.shape[1:])
+
+    def block(carry: tuple[Array, Array], data: tuple[Array, ...]) -> tuple[object, object]:
+        each_group = jax.vmap(_absorb_group, (0, 0, 0, None, 1, None), (0, 1))
+        return each_group(*carry, post.noise_variance, *data)
+
+    start = post.weights.reshape(groups, -1, design.shape[1]), post.root
+    data = tuple(map(in_blocks, (design, targets, jnp.where(keep, w, 0))))
+    (weights, root), moments = jax.lax.scan(block, start, data)  # type: ignore[arg-type]
+    mean, variance = (
+        jnp.where(finite, m.reshape(blocks * size, -1)[:rows], jnp.nan) for m in moments
+    )  # type: ignore[attr-defined]
+    return post._replace(weights=weights.reshape(post.weights.shape), root=root), mean, variance
+
+
+def condition(
+    post: Posterior, features: ArrayLike, targets: ArrayLike, weights: ArrayLike | None = None
+) -> Posterior:
+    """Add rows to a posterior directly, at O(width^2) a row and with no forgetting.
+
+    It suits a bandit inside a `scan`. Rounding errors add up, so over millions of rows keep a
+    `State` too. Rows that `update` would skip are skipped here, uncounted.
+    """
+    check_posterior(post)
+    x, y, w = check_rows(features, targets, weights, len(post.centre), len(post.weights))
+    if not len(x):
+        return post
+    if padding.traced(post) or not padding.on_host(x, y, w):
+        return _condition(post, x, y, w, len(x))
+    for rows, piece in padding.pieces(x, y, w):
+        post = _condition(post, *piece, rows)
+    return post
+
+
+@jax.jit
+@highest_precision
+def _condition(post: Posterior, x: Array, y: Array, w: Array | None, rows: Array) -> Posterior:
+    return _absorb(post, *cast_rows(post.centre.dtype, x, y, w, rows))[0]
+
+
+def stream(
+    state: State,
+    features: ArrayLike,
+    targets: ArrayLike,
+    weights: ArrayLike | None = None,
+    *,
+    forgetting: ArrayLike = 1.0,
+    forget_prior: bool = False,
+    min_forgetting: float | None = None,
+) -> tuple[State, Prediction]:
+    """Predict each row, then `update` with it; `forgetting` applies at every row.
+
+    A row whose target is NaN is predicted and not learnt. Rows are handled in spans whose length
+    depends on `forgetting`; if that is traced, give its lower bound as `min_forgetting`, or each
+    row is factorised alone.
+    """
+    checks.forgetting("forgetting", forgetting)
+    checks.forgetting("min_forgetting", min_forgetting)
+    x, y, w = check_rows(features, targets, weights, state.in_features, state.out_features)
+    bound = min_forgetting if padding.traced(forgetting) else float(forgetting)  # type: ignore[arg-type]
+    span = 1 if bound is None else _span_rows(bound)
+    run = partial(_stream, forget_prior=forget_prior, span=span, fading=bound != 1)
+    if len(x) and (padding.traced((state, forgetting)) or not padding.on_host(x, y, w)):
+        return run(state, x, y, w, len(x), forgetting)
+    results = []
+    for rows, piece in padding.pieces(x, y, w):
+        after, prediction = run(state, *piece, rows, forgetting)
+        if padding.traced(after):  # inside a caller's `jit`
+            return run(state, x, y, w, len(x), forgetting)
+        state = after
+        results.append(padding.trim(prediction, rows))
+    return state, padding.join(results)
+
+
+def _span_rows(forgetting: float) -> int:
+    rows = min(MAX_SPAN_FADE / max(-math.log(forgetting), 1e-12), MAX_SPAN_ROWS)
+    return 1 if rows < 4 else int(rows // BLOCK_ROWS * BLOCK_ROWS or rows // 4 * 4)
+
+
+@partial(jax.jit, static_argnames=("forget_prior", "span", "fading"))
+@highest_precision
+def _stream(
+    state: State,
+    x: Array,
+    y: Array,
+    w: Array | None,
+    rows: Array,
+    forgetting: Array,
+    *,
+    forget_prior: bool,
+    span: int,
+    fading: bool,
+) -> tuple[State, Prediction]:
+    dtype, span = state.prior_mean.dtype, min(span, len(x))
+    spans = -(-len(x) // span)
+    data = [
+        xp.pad_rows(array, spans * span).reshape(spans, span, *array.shape[1:])
+        for array in cast_rows(dtype, x, y, w, rows)
+    ]
+    real = jnp.clip(rows - span * jnp.arange(spans), 0, span)
+    gamma = jnp.asarray(forgetting, dtype)
+
+    def step(state: State, inputs: tuple[Array, ...]) -> tuple[State, tuple[Array, Array]]:
+        real, x, y, w = inputs
+        moments = _span(state, x, y, w, gamma, forget_prior, fading and span > 1)
+        age = real - 1 - jnp.arange(span)
+        left = jnp.where(age >= 0, gamma ** jnp.maximum(age, 0), 0)  # of each row, at the end
+        state = fade(state, gamma**real, forget_prior)
+        recent, skipped = add_rows(state.recent, x, y, w * left)
+        added = jnp.sum(left * (usable(x, y, w) | (w == 0)))
+        return accept(state, recent, added, skipped), moments
+
+    state, moments = jax.lax.scan(step, state, (real, *data))
+    mean, epistemic = (m.reshape(spans * span, -1)[: len(x)] for m in moments)
+    return state, Prediction(*jnp.broadcast_arrays(mean, epistemic, state.noise_variance))
+
+
+def _span(
+    state: State, x: Array, y: Array, w: Array, gamma: Array, forget_prior: bool, fading: bool
+) -> tuple[Array, Array]:
+    """One-step predictions for a span of rows.
+
+    Fading the past by gamma^t equals weighting row t by gamma^-t and the prior by gamma^-t too.
+    That prior would need a factorisation for each row. Predictions are smooth in its logarithm, so
+    they are computed under three priors and interpolated.
+    """
+    if not fading:
+        return _absorb(posterior(state), x, y, w)[1:]
+    t = jnp.arange(len(x), dtype=x.dtype)
+    scale = jnp.maximum(state.prior_scale * gamma ** (t * forget_prior), head.MIN_PRIOR_SCALE)
+    widest = -(len(x) - 1) * jnp.log(gamma)
+    needed = jnp.log(scale / scale[0]) - t * jnp.log(gamma)
+    u = (needed / jnp.where(widest > 0, widest, 1))[:, None]
+
+    def under_prior(node: Array) -> tuple[Array, Array]:
+        post = posterior(state._replace(prior_scale=scale[0] * jnp.exp(node * widest)))
+        _, mean, variance = _absorb(post, x, y, w * gamma ** -(t + 1))
+        return mean, jnp.log(jnp.maximum(variance, jnp.finfo(x.dtype).tiny))
+
+    def interpolate(nodes: Array) -> Array:
+        first, middle, last = nodes[0], nodes[1], nodes[2]
+        return first + u * (4 * (1 - u) * (middle - first) + (2 * u - 1) * (last - first))
+
+    means, log_variances = jax.lax.map(under_prior, jnp.array([0, 0.5, 1], x.dtype))
+    return interpolate(means), jnp.exp(interpolate(log_variances)) * gamma ** -t[:, None]

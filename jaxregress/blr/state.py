@@ -1,0 +1,246 @@
+"""The head's state, and the functions that change it."""
+
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jax.typing import ArrayLike, DTypeLike
+
+from jaxregress import padding, xp
+from jaxregress.blr.summary import Summary, add_rows, combine, empty, highest_precision
+from jaxregress.core import checks
+from jaxregress.core.head import MIN_PRIOR_SCALE
+
+FOLD_EVERY = 1024
+"""Rounding errors grow with each update of a factor, so updates go to a `recent` one, which joins
+the `settled` one only this often."""
+
+
+class State(NamedTuple):
+    """A summary of the data, apart from the prior and the noise. Change those with `_replace`."""
+
+    settled: Summary
+    recent: Summary
+    pending: Array  # updates that `recent` holds
+    skipped: Array  # rows left out for a NaN, an infinity or a negative weight
+    prior_mean: Array  # (outputs, width); the width counts the intercept, which comes last
+    prior_precision: Array
+    prior_scale: Array  # what `forget_prior` has left of the prior
+    noise_variance: Array  # () or (outputs,)
+
+    @property
+    def count(self) -> Array:
+        """The rows seen, faded by forgetting, without those skipped."""
+        return self.settled.count + self.recent.count
+
+    @property
+    def total_weight(self) -> Array:
+        return self.settled.weight + self.recent.weight
+
+    @property
+    def out_features(self) -> int:
+        return self.prior_mean.shape[-2]
+
+    @property
+    def in_features(self) -> int:
+        return self.recent.centre.shape[-1] - self.out_features
+
+    @property
+    def fit_intercept(self) -> bool:
+        return self.prior_mean.shape[-1] > self.in_features
+
+    @property
+    def effective_prior_precision(self) -> Array:
+        return self.prior_precision * jnp.maximum(self.prior_scale, MIN_PRIOR_SCALE)
+
+
+def init(
+    in_features: int,
+    out_features: int = 1,
+    *,
+    fit_intercept: bool = True,
+    prior_mean: ArrayLike = 0.0,
+    prior_precision: ArrayLike = 1.0,
+    noise_variance: ArrayLike = 1.0,
+    dtype: DTypeLike = float,
+) -> State:
+    """A head with no data, and the prior N(prior_mean, I / prior_precision) on its weights.
+
+    Args:
+        fit_intercept: Add a last weight for a column of ones. It has the same prior as the others.
+        prior_mean: A number, (width,) or (out_features, width).
+        noise_variance: A number, or one for each output.
+        dtype: What rows are cast to; by default JAX's default float.
+    """
+    checks.count("in_features", in_features)
+    checks.count("out_features", out_features)
+    shape = out_features, in_features + fit_intercept
+    mean, precision, noise = map(padding.as_array, (prior_mean, prior_precision, noise_variance))
+    for name, array, allowed in (
+        ("prior_mean", mean, [(), (1,), shape[1:], shape]),
+        ("prior_precision", precision, [()]),
+        ("noise_variance", noise, [(), shape[:1]]),
+    ):
+        if array.shape not in allowed:
+            raise ValueError(f"{name} must have a shape in {allowed}, got {array.shape}")
+        if name != "prior_mean" and isinstance(array, np.ndarray):
+            checks.positive(name, array.min())
+    dtype = jnp.promote_types(jax.dtypes.canonicalize_dtype(dtype), jnp.float32)
+    return _init(mean, precision, noise, in_features, shape, dtype)
+
+
+@partial(jax.jit, static_argnums=(3, 4, 5))
+def _init(
+    mean: Array, precision: Array, noise: Array, inputs: int, shape: tuple[int, int], dtype: Any
+) -> State:
+    nothing, zero, cast = (
+        empty(inputs + shape[0], dtype),
+        jnp.int32(0),
+        partial(jnp.array, dtype=dtype),
+    )
+    mean = jnp.broadcast_to(cast(mean), shape)
+    return State(nothing, nothing, zero, zero, mean, cast(precision), cast(1), cast(noise))
+
+
+def check_rows(
+    features: ArrayLike, targets: ArrayLike, weights: ArrayLike | None, inputs: int, outputs: int
+) -> tuple[Any, Any, Any]:
+    """Return arrays of shape (rows, inputs), (rows, outputs) and (rows,)."""
+    x = padding.as_array(features)
+    checks.feature_matrix(x, inputs)
+    y = padding.as_array(targets)
+    checks.target_matrix("targets", y, len(x), outputs)
+    if weights is None:
+        return x, y, None
+    return x, y, checks.row_weights("weights", padding.as_array(weights), len(x))
+
+
+def cast_rows(
+    dtype: DTypeLike, x: Array, y: Array, w: Array | None, rows: Array | None
+) -> list[Array]:
+    """Inside `jit`: give checked rows their dtype and shape, and any past `rows` weight 0."""
+    w = jnp.ones(len(x), dtype) if w is None else w.astype(dtype)
+    if rows is not None:
+        w = jnp.where(jnp.arange(len(x)) < rows, w, 0)
+    if jnp.promote_types(x.dtype, dtype) != dtype:  # narrower features are widened chunk by chunk
+        x = x.astype(dtype)
+    return [x, (y[:, None] if y.ndim == 1 else y).astype(dtype), w]
+
+
+def update(
+    state: State,
+    features: ArrayLike,
+    targets: ArrayLike,
+    weights: ArrayLike | None = None,
+    *,
+    forgetting: ArrayLike = 1.0,
+    forget_prior: bool = False,
+    mesh: Mesh | None = None,
+) -> State:
+    """Fade the data seen so far, once, then add these rows.
+
+    Args:
+        features: (rows, in_features).
+        targets: (rows, out_features), or (rows,) for one output.
+        weights: (rows,). Weight 3 counts as three copies. A row with a NaN, an infinity or a
+            negative weight is left out and counted in `state.skipped`.
+        forgetting: In (0, 1]: what the weight of the earlier data is multiplied by.
+        forget_prior: Fade the prior too, down to a millionth.
+        mesh: Summarise the rows on these devices, and exchange only the summaries. Outside `jit`
+            it is taken from the features' sharding.
+    """
+    checks.forgetting("forgetting", forgetting)
+    x, y, w = check_rows(features, targets, weights, state.in_features, state.out_features)
+    sharding = None if padding.traced(x) else getattr(x, "sharding", None)
+    if mesh is None and isinstance(sharding, NamedSharding) and not sharding.is_fully_replicated:
+        mesh = sharding.mesh  # type: ignore[assignment]
+    if mesh is not None or padding.traced(state) or not padding.on_host(x, y, w):
+        return _update(state, x, y, w, None, forgetting, forget_prior, mesh)
+    for rows, piece in padding.pieces(x, y, w):
+        # Waiting for the piece before keeps copies of the rest from queueing up.
+        state = jax.block_until_ready(state) if len(x) > rows else state
+        state = _update(state, *piece, rows, forgetting, forget_prior, None)
+        forgetting = 1.0
+    return state
+
+
+@partial(jax.jit, static_argnums=(6, 7))
+@highest_precision
+def _update(
+    state: State,
+    x: Array,
+    y: Array,
+    w: Array | None,
+    rows: Array | None,
+    forgetting: Array,
+    forget_prior: bool,
+    mesh: Mesh | None,
+) -> State:
+    dtype = state.prior_mean.dtype
+    state = fade(state, forgetting, forget_prior)
+    if not len(x):
+        return state
+    add = add_rows if mesh is None else partial(_add_sharded, mesh)
+    recent, skipped = add(state.recent, *cast_rows(dtype, x, y, w, rows))
+    return accept(state, recent, (len(x) if rows is None else rows) - skipped, skipped)
+
+
+def fade(state: State, forgetting: ArrayLike, forget_prior: bool) -> State:
+    gamma = jnp.asarray(forgetting, state.prior_mean.dtype)
+    if gamma.ndim:
+        raise ValueError(f"forgetting must be one number, got shape {gamma.shape}")
+    return state._replace(
+        settled=state.settled.faded(gamma),
+        recent=state.recent.faded(gamma),
+        prior_scale=state.prior_scale * gamma if forget_prior else state.prior_scale,
+    )
+
+
+def accept(state: State, recent: Summary, added: Array, skipped: Array) -> State:
+    """Take an updated `recent` summary, and fold it into the settled one when that is due."""
+    recent = recent._replace(count=recent.count + added)
+    due = state.pending + 1 >= FOLD_EVERY
+    settled, recent = jax.lax.cond(
+        due,
+        lambda: (combine(state.settled, recent), jax.tree.map(jnp.zeros_like, recent)),
+        lambda: (state.settled, recent),
+    )
+    return state._replace(
+        settled=settled,
+        recent=recent,
+        pending=jnp.where(due, 0, state.pending + 1),
+        skipped=state.skipped + skipped.astype(jnp.int32),
+    )
+
+
+def _add_sharded(mesh: Mesh, summary: Summary, *arrays: Array) -> tuple[Summary, Array]:
+    def local(summary: Summary, *arrays: Array) -> tuple[Summary, Array]:
+        own = add_rows(jax.tree.map(jnp.zeros_like, summary), *arrays)
+        parts, skipped = jax.lax.all_gather(own, mesh.axis_names)
+        return jax.lax.scan(lambda a, b: (combine(a, b), None), summary, parts)[0], skipped.sum()
+
+    arrays = tuple(xp.pad_rows(a, len(a) + -len(a) % mesh.size) for a in arrays)
+    whole, split = PartitionSpec(), PartitionSpec(mesh.axis_names)
+    if mesh.explicit_axes:
+        arrays = jax.sharding.reshard(arrays, NamedSharding(mesh, split))
+    return jax.shard_map(
+        local, mesh=mesh, in_specs=(whole, split, split, split), out_specs=whole, check_vma=False
+    )(summary, *arrays)
+
+
+@jax.jit
+@highest_precision
+def merge(a: State, b: State) -> State:
+    """The state of both heads' data, with `a`'s prior (counted once) and noise."""
+    sizes = [(state.in_features, state.out_features, state.fit_intercept) for state in (a, b)]
+    if sizes[0] != sizes[1]:
+        raise ValueError(
+            f"cannot merge heads whose (in_features, out_features, fit_intercept) are {sizes[0]} "
+            f"and {sizes[1]}"
+        )
+    other = jax.tree.map(lambda leaf: leaf.astype(a.prior_mean.dtype), combine(b.settled, b.recent))
+    return accept(a, combine(a.recent, other), jnp.zeros_like(other.count), b.skipped)
