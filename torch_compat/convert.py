@@ -1,0 +1,154 @@
+"""Move heads and networks between JAX and torch. Unlike the rest of the package, this imports JAX."""
+
+import copy
+from collections.abc import Callable, Sequence
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from jaxregress import blr
+from jaxregress.blr.summary import Summary
+from jaxregress.models import HeteroscedasticMLP
+from jaxregress.step import Variables
+from torch_compat.head_state import HeadState, Prior
+from torch_compat.heads import BayesianLinearHead, RecursiveBayesianHead
+
+__all__ = ["TorchMLP", "head_from_jax", "head_to_jax", "mlp_from_jax", "mlp_to_jax"]
+
+_ACTIVATIONS: list[tuple[Callable[..., Any], nn.Module]] = [
+    (jax.nn.relu, nn.ReLU()),
+    (jax.nn.tanh, nn.Tanh()),
+    (jax.nn.silu, nn.SiLU()),
+    (jax.nn.gelu, nn.GELU(approximate="tanh")),
+    (jax.nn.elu, nn.ELU()),
+    (jax.nn.selu, nn.SELU()),
+    (jax.nn.leaky_relu, nn.LeakyReLU()),
+    (jax.nn.softplus, nn.Softplus()),
+    (jax.nn.sigmoid, nn.Sigmoid()),
+    (jax.nn.mish, nn.Mish()),
+]
+
+
+def head_to_jax(head: BayesianLinearHead) -> blr.State:
+    """The head's data, prior and noise as a `blr` state."""
+    if head.rbf_centers:
+        raise ValueError(
+            "a head with rbf_centers has no blr state, which is linear in its features"
+        )
+    own, inputs = head._state, head.in_features
+    state = blr.init(
+        inputs,
+        head.out_features,
+        fit_intercept=head.fit_intercept,
+        prior_mean=own.prior.mean.cpu().numpy(),
+        prior_precision=own.prior.precision,
+        noise_variance=np.squeeze(own.noise),
+    )
+    dtype = state.prior_mean.dtype
+    ones_first = np.r_[inputs, :inputs, inputs + 1 : len(own.gram)]
+    gram = own.gram.cpu().numpy()[ones_first][:, ones_first]
+    centre = (gram[0, 1:] / max(gram[0, 0], 1e-300)).astype(dtype)
+    shift = np.eye(len(gram))
+    shift[0, 1:] = -centre
+    centred = shift.T @ gram @ shift
+    scale = np.sqrt(np.maximum(np.diag(centred), 1e-15 * np.diag(gram) + 1e-300))
+    eigenvalues, vectors = np.linalg.eigh(centred / scale / scale[:, None])
+    root = np.sqrt(np.maximum(eigenvalues, 0))[:, None] * vectors.T * scale
+    arrays = centre, np.linalg.qr(root, mode="r"), own.count
+    return state._replace(
+        settled=Summary(*(jnp.asarray(array, dtype) for array in arrays)),
+        prior_scale=jnp.asarray(own.prior.scale, dtype),
+    )
+
+
+def head_from_jax(state: blr.State, **options: Any) -> RecursiveBayesianHead:
+    """A fitted head with the state's data, prior and noise. `options` go to its constructor."""
+    inputs = state.in_features
+    head = RecursiveBayesianHead(
+        inputs, state.out_features, fit_intercept=state.fit_intercept, **options
+    )
+    parts = jax.tree.map(lambda leaf: np.array(leaf, np.float64), (state.settled, state.recent))
+    rows = np.concatenate([p.factor + p.factor[:, :1] * np.pad(p.centre, (1, 0)) for p in parts])
+    rows = rows[:, np.r_[1 : inputs + 1, 0, inputs + 1 : rows.shape[1]]]
+    mean = torch.tensor(np.asarray(state.prior_mean, np.float64))
+    head._state = HeadState(
+        Prior(mean, float(state.prior_precision), inputs, float(state.prior_scale)),
+        tuple(np.ravel(state.noise_variance).tolist()),
+        head.jitter,
+        torch.tensor(rows.T @ rows),
+        float(state.count),
+        fitted=True,
+    )
+    return head
+
+
+class TorchMLP(nn.Module):
+    """`HeteroscedasticMLP` in torch: `forward` returns `(mean, log_var)`."""
+
+    def __init__(
+        self,
+        in_features: int,
+        hidden: Sequence[int] = (64, 64),
+        out_features: int = 1,
+        activation: nn.Module | None = None,
+    ) -> None:
+        super().__init__()
+        widths = [in_features, *hidden, 2 * out_features]
+        self.layers = nn.ModuleList(map(nn.Linear, widths, widths[1:]))
+        self.activation = nn.ReLU() if activation is None else activation
+
+    def features(self, x: Tensor) -> Tensor:
+        """The last hidden layer."""
+        for layer in list(self.layers)[:-1]:
+            x = self.activation(layer(x))
+        return x
+
+    def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        mean, log_var = self.layers[-1](self.features(x)).chunk(2, dim=-1)
+        return mean, log_var
+
+
+def mlp_from_jax(
+    model: HeteroscedasticMLP, variables: Variables, *, activation: nn.Module | None = None
+) -> TorchMLP:
+    """The trained net in torch. Give `activation` if the model's is not one of `jax.nn`'s."""
+    if activation is None:
+        twins = [twin for function, twin in _ACTIVATIONS if function is model.activation]
+        if not twins:
+            raise ValueError(f"{model.activation} has no known twin in torch; pass activation=")
+        activation = copy.deepcopy(twins[0])
+    layers = [variables["params"][f"Dense_{i}"] for i in range(len(model.hidden) + 1)]
+    if layers[0]["kernel"].ndim != 2:
+        raise ValueError("these variables hold several runs; pick one with sweep's `run`")
+    weights = {}
+    for i, layer in enumerate(layers):
+        weights[f"layers.{i}.weight"] = torch.tensor(np.asarray(layer["kernel"]).T).contiguous()
+        weights[f"layers.{i}.bias"] = torch.tensor(np.asarray(layer["bias"]))
+    with torch.device("meta"):  # so that no random numbers are drawn for weights that are replaced
+        net = TorchMLP(len(layers[0]["kernel"]), model.hidden, model.out_features, activation)
+    net.load_state_dict(weights, assign=True)
+    return net
+
+
+def mlp_to_jax(
+    net: TorchMLP, *, activation: Callable[[jax.Array], jax.Array] | None = None
+) -> tuple[HeteroscedasticMLP, Variables]:
+    """The model and its variables. Give `activation` if the net's has no twin in `jax.nn`."""
+    if activation is None:
+        own = repr(net.activation)  # it shows the settings, such as a leaky slope
+        twins = [function for function, twin in _ACTIVATIONS if repr(twin) == own]
+        if not twins:
+            raise ValueError(f"{own} has no known twin in JAX; pass activation=")
+        activation = twins[0]
+    arrays = {name: jnp.array(value.cpu().numpy()) for name, value in net.state_dict().items()}
+    params = {
+        f"Dense_{i}": {"kernel": arrays[f"layers.{i}.weight"].T, "bias": arrays[f"layers.{i}.bias"]}
+        for i in range(len(net.layers))
+    }
+    *hidden, last = (len(layer["bias"]) for layer in params.values())
+    return HeteroscedasticMLP(hidden, last // 2, activation), {"params": params}

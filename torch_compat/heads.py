@@ -1,0 +1,321 @@
+"""Conjugate Bayesian linear heads with torchregress's interface."""
+
+import math
+from dataclasses import replace
+from numbers import Real
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+
+from jaxregress.core import checks, gram, head
+from torch_compat import head_state, rbf, xp
+from torch_compat.base import Float64Head, refuse_non_finite
+from torch_compat.head_state import HeadState, Prior
+from torch_compat.prediction import PredictiveBatch
+
+_FEW_ROWS = 128  # up to here, solving with the factor beats inverting it
+
+
+class BayesianLinearHead(Float64Head):
+    """Bayesian linear regression with the prior N(prior_mean, I / prior_precision).
+
+    It accumulates in float64. Outputs have the module's dtype and device, and no gradient.
+
+    Args:
+        fit_intercept: Add a last weight for a column of ones, with the same prior as the others.
+        prior_mean: A number, or a tensor with an entry for each weight.
+        auto_noise: After each fit, set each output's noise variance to maximise the evidence.
+        rbf_centers: Replace the features by this many radial basis functions.
+        rbf_gamma: Their inverse squared width; by default from the rows' median distance.
+        jitter: Precision to add if, and only if, the factorisation fails without it.
+    """
+
+    def __init__(
+        self,
+        in_features: int,
+        out_features: int = 1,
+        *,
+        fit_intercept: bool = True,
+        prior_mean: float | Tensor = 0.0,
+        prior_precision: float = 1.0,
+        noise_variance: float = 1.0,
+        auto_noise: bool = False,
+        rbf_centers: int | None = None,
+        rbf_gamma: float | None = None,
+        jitter: float = 1e-6,
+    ) -> None:
+        super().__init__(in_features, out_features)
+        if not isinstance(auto_noise, bool):
+            raise TypeError(f"auto_noise must be True or False, got {auto_noise!r}")
+        if not isinstance(prior_mean, Real | Tensor):
+            raise TypeError(f"prior_mean must be a number or a tensor, got {type(prior_mean)}")
+        if rbf_centers is not None:
+            checks.count("rbf_centers", rbf_centers)
+        checks.positive("rbf_gamma", rbf_gamma)
+        checks.non_negative("jitter", jitter)
+        self.fit_intercept, self.auto_noise = bool(fit_intercept), auto_noise
+        self.rbf_centers, self.rbf_gamma = rbf_centers, rbf_gamma
+
+        inputs = rbf_centers or in_features
+        width = inputs + self.fit_intercept
+        mean = self._tensor(prior_mean if isinstance(prior_mean, Tensor) else float(prior_mean))
+        if mean.numel() not in (1, width) or not mean.isfinite().all():
+            raise ValueError(f"prior_mean must have 1 or {width} finite entries, got {mean}")
+        mean = mean.double().flatten().expand(out_features, width).clone()
+        size = inputs + 1 + out_features
+        self._state = HeadState(Prior(mean, 1.0, inputs), (), jitter, mean.new_zeros(size, size))
+        self.prior_precision, self.noise_variance = prior_precision, noise_variance
+
+    @property
+    def prior_precision(self) -> float:
+        return self._state.prior.precision
+
+    @prior_precision.setter
+    def prior_precision(self, value: float) -> None:
+        checks.positive("prior_precision", float(value))
+        self._state = replace(self._state, prior=replace(self._state.prior, precision=float(value)))
+
+    @property
+    def noise_variance(self) -> float:
+        """The noise variance; where outputs have their own (`output_noise`), the mean of them."""
+        return sum(self._state.noise) / len(self._state.noise)
+
+    @noise_variance.setter
+    def noise_variance(self, value: float) -> None:
+        checks.positive("noise_variance", float(value))
+        self._state = replace(self._state, noise=(float(value),))
+
+    @property
+    def output_noise(self) -> Tensor:
+        """Each output's noise variance, (out_features,)."""
+        return self._out(self._state.gram.new_tensor(self._state.noise).expand(self.out_features))
+
+    @property
+    def jitter(self) -> float:
+        return self._state.jitter
+
+    @jitter.setter
+    def jitter(self, value: float) -> None:
+        checks.non_negative("jitter", value)
+        self._state = replace(self._state, jitter=value)
+
+    @property
+    def is_fitted(self) -> bool:
+        return self._state.fitted
+
+    @property
+    def posterior_mean(self) -> Tensor:
+        """(out_features, width)."""
+        return self._out(head.weight_mean(xp, self._state.factored))
+
+    @property
+    def posterior_precision(self) -> Tensor:
+        """(width, width), at `noise_variance`."""
+        state, width = self._state, self._state.prior.mean.shape[1]
+        return self._out((state.prior.gram + state.gram / self.noise_variance)[:width, :width])
+
+    @property
+    def posterior_covariance(self) -> Tensor:
+        """(width, width), at `noise_variance`."""
+        state = self._state
+        state = state if len(state.noise) == 1 else replace(state, noise=(self.noise_variance,))
+        root = head.weight_root(xp, state.factored)[0]
+        return self._out(root @ root.T)
+
+    def reset_posterior(self) -> None:
+        """Go back to the prior. An estimated noise stays."""
+        self._state = self._prior_state()
+
+    def fit(
+        self,
+        features: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        generator: torch.Generator | None = None,
+    ) -> Self:
+        """Forget all earlier rows and learn these. `generator` picks the RBF centres."""
+        self._learn(self._prior_state(), 1.0, features, y, sample_weight, generator)
+        return self
+
+    def predict(
+        self, features: Any, *, return_std: bool = False, include_noise: bool = True
+    ) -> dict[str, Tensor]:
+        """A dict with "mean" and, if `return_std`, "variance" and "std": each (rows, outputs)."""
+        mean, variance = self._moments(features, return_std)
+        if variance is None:
+            return {"mean": self._out(mean)}
+        if include_noise:
+            noise = self._state.noise
+            variance = variance + (noise[0] if len(noise) == 1 else variance.new_tensor(noise))
+        if variance.shape != mean.shape:
+            variance = variance.expand_as(mean).contiguous()
+        out = self._out
+        return {"mean": out(mean), "variance": out(variance), "std": out(variance.sqrt())}
+
+    def predictive_batch(self, features: Any, *, include_noise: bool = True) -> PredictiveBatch:
+        """The prediction, with its variance's two parts and the head's diagnostics in `extra`."""
+        state = self._state
+        mean, epistemic = self._moments(features, True)
+        noise = state.factored.noise_variance * include_noise
+        extra = {
+            "epistemic_variance": epistemic,
+            "aleatoric_variance": noise,
+            "posterior_trace": state.trace,
+            "n_observations_seen": noise.new_tensor(state.count),
+            "std": (noise + epistemic).sqrt(),  # type: ignore[operator]
+        }
+        extra = {name: self._out(value).expand(mean.shape).clone() for name, value in extra.items()}
+        mean = self._out(mean)
+        return PredictiveBatch(point=mean, mean=mean, std=extra.pop("std"), extra=extra)
+
+    def sample_weights(self, n_samples: int, *, generator: torch.Generator | None = None) -> Tensor:
+        """Draw weights from the posterior: (n_samples, out_features, width)."""
+        checks.count("n_samples", n_samples)
+        post = self._fitted_state().factored
+        mean = head.weight_mean(xp, post)
+        # The covariance's lower Cholesky factor, found without squaring its condition number.
+        upper = torch.linalg.qr(head.weight_root(xp, post).mT, mode="r").R
+        lower = upper.mT * upper.diagonal(dim1=1, dim2=2).sign()[:, None]
+        device = self._device if generator is None else generator.device
+        normals = torch.randn(
+            n_samples, *mean.shape, generator=generator, dtype=self._dtype, device=device
+        )
+        return self._out(head.sample(mean, lower, normals.to(mean)))
+
+    def extra_repr(self) -> str:
+        return f"in_features={self.in_features}, out_features={self.out_features}"
+
+    def _prior_state(self) -> HeadState:
+        state = self._state
+        prior = replace(state.prior, scale=1.0)
+        return HeadState(prior, state.noise, state.jitter, torch.zeros_like(state.gram))
+
+    def _fitted_state(self) -> HeadState:
+        if not self._state.fitted:
+            raise RuntimeError("this head has not been fitted; call fit first")
+        return self._state
+
+    def _learn(
+        self,
+        state: HeadState,
+        forgetting: float,
+        features: Any,
+        targets: Any,
+        sample_weight: Any,
+        generator: torch.Generator | None,
+    ) -> None:
+        x = design = self._features(features)
+        rows = x.shape[0]
+        y, w = self._columns("y", targets, rows), self._weights(sample_weight, rows)
+        basis = state.rbf
+        if self.rbf_centers:
+            refuse_non_finite(w, features=x)
+            kept = x if w is None else x[w != 0]
+            basis = basis or rbf.choose(kept, self.rbf_centers, self.rbf_gamma, generator)
+            design = rbf.expand(x, *basis)
+        summary = gram.accumulate(xp, state.gram, forgetting, design, y, w)
+        if not math.isfinite(summary.trace().item()):
+            refuse_non_finite(w, features=x, y=y)
+            raise ValueError("features or y are so large that their squares overflow")
+        count = forgetting * state.count + rows
+        state = HeadState(
+            state.prior, state.noise, state.jitter, summary, count, True, state.tunable, basis
+        )
+        # Past nn.Module's __setattr__, whose checks cost as much as a row's arithmetic.
+        vars(self)["_state"] = (
+            replace(state, noise=state.tuned_noise()) if self.auto_noise else state
+        )
+
+    def _moments(self, features: Any, with_variance: bool) -> tuple[Tensor, Tensor | None]:
+        """The mean (rows, outputs) and the epistemic variance (rows, groups)."""
+        state = self._fitted_state()
+        x = design = self._features(features)
+        if state.rbf:
+            design = rbf.expand(x, *state.rbf)
+        if x.shape[0] > _FEW_ROWS or len(state.noise) > 1:
+            mean, variance = _in_chunks(state.factored, design, self._dtype, with_variance)
+        else:
+            mean, variance = gram.moments(xp, state.groups()[0], design.double())
+            variance = variance.unsqueeze(1) if with_variance else None
+        if not math.isfinite(mean.sum().item()):
+            refuse_non_finite(features=x)
+        return mean, variance
+
+    def _export(self) -> dict[str, Tensor]:
+        return head_state.export(self._state, self.in_features)
+
+    def _import(self, saved: dict[str, Tensor]) -> None:
+        rbf_shape = self.rbf_centers or 0, self.in_features
+        self._state = head_state.restore(saved, self._state, rbf_shape)
+
+    def _upgrade(self, saved: dict[str, Tensor]) -> dict[str, Tensor]:
+        return head_state.from_torchregress(saved, self._state)
+
+
+def _in_chunks(
+    post: head.Factored, x: Tensor, output: torch.dtype, with_variance: bool
+) -> tuple[Tensor, Tensor | None]:
+    """Centred, the products are accurate in float32, unless torch is set to cut corners on it."""
+    backend = torch.backends.cuda if x.is_cuda else torch.backends.mkldnn
+    exact = backend.matmul.fp32_precision in ("none", "ieee")
+    if exact and not torch.is_autocast_enabled(x.device.type) and output != torch.float64:
+        post = head.Factored(*(array.float() for array in post))
+    mean = post.centre.new_empty(len(x), len(post.weights))
+    variance = post.centre.new_empty(len(x), len(post.root))
+    size = max(gram.CHUNK_ROWS, 2**17 // x.shape[1])
+    for rows in (slice(first, first + size) for first in range(0, len(x), size)):
+        centred = (x[rows] - post.centre).to(mean.dtype)
+        mean[rows] = head.predictive_mean(post, centred)
+        for group, root in enumerate(post.root if with_variance else ()):
+            variance[rows, group] = head.epistemic_variance(xp, root, centred, upper=True)
+    return mean, variance if with_variance else None
+
+
+class RecursiveBayesianHead(BayesianLinearHead):
+    """A `BayesianLinearHead` that also learns batch by batch.
+
+    Args:
+        forgetting_factor: In (0, 1]: what each `partial_fit` call multiplies the weight of the
+            earlier rows by.
+        forget_prior: Fade the prior too, down to a millionth.
+    """
+
+    def __init__(
+        self,
+        in_features: int,
+        out_features: int = 1,
+        *,
+        forgetting_factor: float = 1.0,
+        forget_prior: bool = False,
+        **options: Any,
+    ) -> None:
+        super().__init__(in_features, out_features, **options)
+        checks.forgetting("forgetting_factor", float(forgetting_factor))
+        self.forgetting_factor, self.forget_prior = float(forgetting_factor), forget_prior
+
+    def partial_fit(
+        self,
+        features: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        generator: torch.Generator | None = None,
+    ) -> Self:
+        """Fade the earlier rows once, then learn these."""
+        state, forgetting = self._state, self.forgetting_factor
+        if self.forget_prior:
+            state = replace(state, prior=replace(state.prior, scale=state.prior.scale * forgetting))
+        self._learn(state, forgetting, features, y, sample_weight, generator)
+        return self
+
+
+class BLRPredictiveAdapter:
+    """Presents a head as a `SupportsPredictiveBatch`."""
+
+    def __init__(self, head: BayesianLinearHead) -> None:
+        self.head = head
+
+    def predict_distribution(self, X: Any, **kwargs: Any) -> PredictiveBatch:
+        return self.head.predictive_batch(X, include_noise=bool(kwargs.get("include_noise", True)))
