@@ -22,6 +22,8 @@ __all__ = [
     "while_loop",
 ]
 
+BLOCK_WIDTH = 128  # narrower matrix products lose more speed than skipping zeros gains
+
 
 def pad_rows(array: jax.Array, rows: int) -> jax.Array:
     return jnp.pad(array, [(0, rows - len(array))] + [(0, 0)] * (array.ndim - 1))

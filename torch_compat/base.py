@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any, Self
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -51,6 +52,7 @@ class Float64Head(nn.Module):
 
     def _follow_output(self) -> None:
         self._dtype, self._device = self._output.dtype, self._output.device
+        self._on_cpu_in_float32 = self._output.is_cpu and self._dtype == torch.float32
         self._home = torch.device("cpu") if self._device.type == "mps" else self._device
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
@@ -91,14 +93,7 @@ class Float64Head(nn.Module):
 
     def _tensor(self, values: Any) -> Tensor:
         if not isinstance(values, Tensor):
-            lists = not hasattr(values, "dtype")
-            if not lists and hasattr(values, "flags"):  # torch shares only plain, writable arrays
-                values = (
-                    values
-                    if values.flags.c_contiguous and values.flags.writeable
-                    else values.copy()
-                )
-            values = torch.as_tensor(values, dtype=torch.float64 if lists else None)
+            values = torch.as_tensor(np.require(values, requirements="CW"))  # lists become float64
         if values.requires_grad:
             values = values.detach()
         if values.device != self._home:
@@ -127,7 +122,11 @@ class Float64Head(nn.Module):
             raise ValueError(f"sample_weight must be finite and at least 0; row {row} has {w[row]}")
         return w.double()
 
-    def _out(self, values: Tensor) -> Tensor:
+    def _out(self, values: Tensor | np.ndarray) -> Tensor:
+        if isinstance(values, np.ndarray):
+            if self._on_cpu_in_float32:
+                return torch.from_numpy(values.astype(np.float32))
+            values = torch.from_numpy(values)
         return values.to(self._device, self._dtype)
 
 

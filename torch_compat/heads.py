@@ -8,13 +8,11 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
-from jaxregress.core import checks, gram, head
+from jaxregress.core import checks, head
 from torch_compat import head_state, rbf, xp
 from torch_compat.base import Float64Head, refuse_non_finite
 from torch_compat.head_state import HeadState, Prior
 from torch_compat.prediction import PredictiveBatch
-
-_FEW_ROWS = 128  # up to here, solving with the factor beats inverting it
 
 
 class BayesianLinearHead(Float64Head):
@@ -144,27 +142,27 @@ class BayesianLinearHead(Float64Head):
     ) -> dict[str, Tensor]:
         """A dict with "mean" and, if `return_std`, "variance" and "std": each (rows, outputs)."""
         mean, variance = self._moments(features, return_std)
-        if variance is None:
-            return {"mean": self._out(mean)}
-        if include_noise:
-            noise = self._state.noise
-            variance = variance + (noise[0] if len(noise) == 1 else variance.new_tensor(noise))
-        if variance.shape != mean.shape:
-            variance = variance.expand_as(mean).contiguous()
         out = self._out
-        return {"mean": out(mean), "variance": out(variance), "std": out(variance.sqrt())}
+        if not return_std:
+            return {"mean": out(mean)}
+        if include_noise:
+            for group, noise in enumerate(self._state.noise):
+                variance[:, group] += noise
+        if variance.shape != mean.shape:
+            variance = variance + 0 * mean
+        return {"mean": out(mean), "variance": out(variance), "std": out(variance**0.5)}
 
     def predictive_batch(self, features: Any, *, include_noise: bool = True) -> PredictiveBatch:
         """The prediction, with its variance's two parts and the head's diagnostics in `extra`."""
         state = self._state
-        mean, epistemic = self._moments(features, True)
+        mean, epistemic = map(torch.as_tensor, self._moments(features, True))
         noise = state.factored.noise_variance * include_noise
         extra = {
             "epistemic_variance": epistemic,
             "aleatoric_variance": noise,
             "posterior_trace": state.trace,
             "n_observations_seen": noise.new_tensor(state.count),
-            "std": (noise + epistemic).sqrt(),  # type: ignore[operator]
+            "std": (noise + epistemic).sqrt(),
         }
         extra = {name: self._out(value).expand(mean.shape).clone() for name, value in extra.items()}
         mean = self._out(mean)
@@ -215,8 +213,7 @@ class BayesianLinearHead(Float64Head):
             kept = x if w is None else x[w != 0]
             basis = basis or rbf.choose(kept, self.rbf_centers, self.rbf_gamma, generator)
             design = rbf.expand(x, *basis)
-        summary = gram.accumulate(xp, state.gram, forgetting, design, y, w)
-        if not math.isfinite(summary.trace().item()):
+        if (summary := state.added(forgetting, design, y, w)) is None:
             refuse_non_finite(w, features=x, y=y)
             raise ValueError("features or y are so large that their squares overflow")
         count = forgetting * state.count + rows
@@ -228,18 +225,14 @@ class BayesianLinearHead(Float64Head):
             replace(state, noise=state.tuned_noise()) if self.auto_noise else state
         )
 
-    def _moments(self, features: Any, with_variance: bool) -> tuple[Tensor, Tensor | None]:
+    def _moments(self, features: Any, with_variance: bool) -> tuple[Any, Any]:
         """The mean (rows, outputs) and the epistemic variance (rows, groups)."""
         state = self._fitted_state()
         x = design = self._features(features)
         if state.rbf:
             design = rbf.expand(x, *state.rbf)
-        if x.shape[0] > _FEW_ROWS or len(state.noise) > 1:
-            mean, variance = _in_chunks(state.factored, design, self._dtype, with_variance)
-        else:
-            mean, variance = gram.moments(xp, state.groups()[0], design.double())
-            variance = variance.unsqueeze(1) if with_variance else None
-        if not math.isfinite(mean.sum().item()):
+        mean, variance = state.moments(design, with_variance, self._dtype != torch.float64)
+        if not math.isfinite(mean.sum()):
             refuse_non_finite(features=x)
         return mean, variance
 
@@ -252,25 +245,6 @@ class BayesianLinearHead(Float64Head):
 
     def _upgrade(self, saved: dict[str, Tensor]) -> dict[str, Tensor]:
         return head_state.from_torchregress(saved, self._state)
-
-
-def _in_chunks(
-    post: head.Factored, x: Tensor, output: torch.dtype, with_variance: bool
-) -> tuple[Tensor, Tensor | None]:
-    """Centred, the products are accurate in float32, unless torch is set to cut corners on it."""
-    backend = torch.backends.cuda if x.is_cuda else torch.backends.mkldnn
-    exact = backend.matmul.fp32_precision in ("none", "ieee")
-    if exact and not torch.is_autocast_enabled(x.device.type) and output != torch.float64:
-        post = head.Factored(*(array.float() for array in post))
-    mean = post.centre.new_empty(len(x), len(post.weights))
-    variance = post.centre.new_empty(len(x), len(post.root))
-    size = max(gram.CHUNK_ROWS, 2**17 // x.shape[1])
-    for rows in (slice(first, first + size) for first in range(0, len(x), size)):
-        centred = (x[rows] - post.centre).to(mean.dtype)
-        mean[rows] = head.predictive_mean(post, centred)
-        for group, root in enumerate(post.root if with_variance else ()):
-            variance[rows, group] = head.epistemic_variance(xp, root, centred, upper=True)
-    return mean, variance if with_variance else None
 
 
 class RecursiveBayesianHead(BayesianLinearHead):

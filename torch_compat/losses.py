@@ -14,6 +14,8 @@ __all__ = ["BetaNLLLoss", "GaussianNLLLoss", "beta_nll_loss"]
 
 Prediction = Tensor | tuple[Tensor, Tensor] | dict[str, Tensor]
 
+_squared_error = torch.ops.aten.mse_loss.default  # one fused step each way; 0 means no reduction
+
 
 class GaussianNLLLoss(nn.Module):
     """(log(2 pi v) + (target - mean)^2 / v) / 2 for each element, with `eps` added to v.
@@ -79,7 +81,7 @@ class GaussianNLLLoss(nn.Module):
         mask: Tensor | None = None,
         weights: Tensor | None = None,
     ) -> Tensor:
-        if (fixed := self.fixed_variance) is None:
+        if (fixed := self._buffers["fixed_variance"]) is None:
             mean, s = _unpack(y_pred, self.split_dim)
         else:
             mean = _mean_alone(y_pred)
@@ -189,8 +191,10 @@ def _deviance(
     mean, s = _at_least_float32(mean), _at_least_float32(s)
     if weights is not None:
         mean, s, target = core.drop_masked(xp, weights != 0, mean, s, target)
-    error = target - mean
-    squared_error = error * error
+    if target.dtype != mean.dtype:
+        dtype = torch.promote_types(mean.dtype, target.dtype)
+        mean, target = mean.to(dtype), target.to(dtype)
+    squared_error = _squared_error(mean, target, 0)
     if not is_log:
         s = s.clamp(min=max(min_variance, 1e-30)).log()
     elif not _known_within(s, low := math.log(min_variance), core.MAX_LOG_VAR):

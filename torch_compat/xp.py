@@ -4,25 +4,12 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch import (
-    Tensor,
-    add,
-    addmm,
-    clip,
-    concat,
-    diag,
-    exp,
-    log,
-    maximum,
-    ones_like,
-    stack,
-    where,
-)
-from torch.linalg import eigh, solve_triangular
+from torch import Tensor, clip, concat, diag, exp, log, maximum, ones_like, stack, triu, where
+from torch import addcdiv as add_ratio
+from torch.linalg import eigh
 
 __all__ = [
-    "add",
-    "addmm",
+    "add_ratio",
     "clip",
     "concat",
     "diag",
@@ -31,10 +18,12 @@ __all__ = [
     "log",
     "maximum",
     "ones_like",
-    "solve_triangular",
     "stack",
+    "triu",
     "where",
 ]
+
+BLOCK_WIDTH = 64  # narrower matrix products lose more speed than skipping zeros gains
 
 
 def stop_gradient(array: Tensor) -> Tensor:
@@ -42,15 +31,20 @@ def stop_gradient(array: Tensor) -> Tensor:
 
 
 def astype(array: Tensor, dtype: torch.dtype) -> Tensor:
-    return array if array.dtype == dtype else array.to(dtype)
+    return array.to(dtype)
 
 
 def eye_like(array: Tensor, size: int) -> Tensor:
     return torch.eye(size, dtype=array.dtype, device=array.device)
 
 
-def append_ones(rows: Tensor) -> Tensor:
-    return torch.constant_pad_nd(rows, (0, 1), 1.0)
+def ones_matrix(like: Tensor, rows: int) -> Tensor:
+    return like.new_ones(rows, like.shape[1])
+
+
+def divide_by_upper(rows: Tensor, factor: Tensor) -> Tensor:
+    """rows @ inverse(factor)."""
+    return torch.linalg.solve_triangular(factor, rows, upper=True, left=False)
 
 
 def pad_rows(array: Tensor, rows: int) -> Tensor:
@@ -58,7 +52,7 @@ def pad_rows(array: Tensor, rows: int) -> Tensor:
 
 
 def squared_norm(rows: Tensor) -> Tensor:
-    return torch.linalg.vecdot(rows, rows)
+    return torch.linalg.vector_norm(rows, dim=1).square_()
 
 
 def cholesky_or_none(matrix: Tensor) -> Tensor | None:

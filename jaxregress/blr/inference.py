@@ -172,7 +172,7 @@ def _predict(post: Posterior, x: Array) -> Prediction:
 
     if len(x) <= CHUNK_ROWS:
         mean, epistemic = moments(x, upper=False)
-    elif len(head.column_blocks(post.root.shape[-1])) == 1:
+    elif len(head.column_blocks(xp, post.root.shape[-1])) == 1:
         mean, epistemic = in_chunks(upper=False)
     else:  # `posterior` gives a triangular root, and `condition` a full one
         full = jnp.any(jnp.tril(post.root, -1) != 0)

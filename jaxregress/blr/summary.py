@@ -1,6 +1,8 @@
 """A square root of the data's weighted outer products, accurate in float32."""
 
+import math
 from functools import partial
+from itertools import combinations_with_replacement
 from typing import NamedTuple
 
 import jax
@@ -176,7 +178,7 @@ def _by_gram(features: Array, targets: Array, weights: Array) -> tuple[Summary, 
     slopes = _rough_slopes(sample.factor[:, 1:], width)
     chunks, size = _chunking(rows)
 
-    bounds = head.column_blocks(width)
+    bounds = head.column_blocks(xp, width)
 
     def products(i: Array) -> list[Array]:
         x, y, w = _chunk(i, size, features, targets, weights)
@@ -184,13 +186,13 @@ def _by_gram(features: Array, targets: Array, weights: Array) -> tuple[Summary, 
         blocks = [(x[:, a:b] - sample.centre[a:b]) * root for a, b in bounds]
         fitted = sum(block @ slopes[a:b] for block, (a, b) in zip(blocks, bounds, strict=True))
         residual = (y - sample.centre[width:]) * root - fitted
-        return head.block_products([*blocks, jnp.concatenate([root, residual], axis=1)])
+        return _block_products([*blocks, jnp.concatenate([root, residual], axis=1)])
 
     def add(i: Array, sums: list[Array]) -> list[Array]:
         return jax.tree.map(jnp.add, sums, products(i))
 
     zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(products, 0))
-    gram = head.assemble_gram(xp, jax.lax.fori_loop(0, chunks, add, zeros))
+    gram = _assemble_gram(jax.lax.fori_loop(0, chunks, add, zeros))
     columns = len(gram)
     ones_first = np.r_[width, :width, width + 1 : columns]
     gram = gram[ones_first][:, ones_first]
@@ -200,6 +202,19 @@ def _by_gram(features: Array, targets: Array, weights: Array) -> tuple[Summary, 
     factor = factor * scale
     factor = factor.at[:, 1 + width :].add(factor[:, 1 : 1 + width] @ slopes)
     return sample._replace(factor=factor), accurate
+
+
+def _block_products(blocks: list[Array]) -> list[Array]:
+    """The upper blocks of A' A, for the matrix A with these blocks of columns."""
+    return [a.T @ b for a, b in combinations_with_replacement(blocks, 2)]
+
+
+def _assemble_gram(products: list[Array]) -> Array:
+    """The whole of A' A from `_block_products`."""
+    blocks = range(math.isqrt(2 * len(products)))
+    upper = dict(zip(combinations_with_replacement(blocks, 2), products, strict=True))
+    rows = [[upper[i, j] if i <= j else upper[j, i].T for j in blocks] for i in blocks]
+    return jnp.concat([jnp.concat(row, axis=1) for row in rows], axis=0)
 
 
 def _scaled_cholesky(gram: Array, ridge: float) -> tuple[Array, Array]:

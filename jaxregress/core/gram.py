@@ -1,11 +1,15 @@
-"""The conjugate head from a float64 Gram matrix: the sum of w a a' over rows a = [x, 1, y]."""
+"""The conjugate head from a float64 Gram matrix: the sum of w a a' over rows a = [x, 1, y].
+
+These functions write into their own temporary arrays, so `xp` is torch or NumPy, never JAX.
+"""
 
 from typing import NamedTuple
 
 from jaxregress.core import Array, Namespace, head
 from jaxregress.core.evidence import Spectrum
 
-CHUNK_ROWS = 2048
+CHUNK_ROWS = 4096
+FEW_ROWS = 256
 _PINNED = 1e100  # a prior precision that holds a weight at 0
 
 
@@ -21,24 +25,33 @@ def accumulate(
 ) -> Array:
     """forgetting * gram, plus these rows. Rows of weight 0 add nothing, even if NaN."""
 
-    def weighted(columns: Array, rows: slice) -> Array:
-        columns = xp.astype(columns, gram.dtype)
-        if weights is None:
-            return columns
-        root = weights[rows, None] ** 0.5
-        return xp.where(root != 0, columns * root, 0.0)
+    total, inputs = x.shape
+    buffer = xp.ones_matrix(
+        gram, total if total <= FEW_ROWS else min(total + total % 2, CHUNK_ROWS)
+    )
 
-    if len(x) <= 256:
-        rows = weighted(xp.concat([xp.append_ones(x), y], axis=1), slice(None))
-        return xp.addmm(gram, rows.T, rows, beta=forgetting)
-    bounds, sums = head.column_blocks(x.shape[1]), None
-    for first in range(0, len(x), CHUNK_ROWS):
-        chunk = slice(first, first + CHUNK_ROWS)
-        blocks = [x[chunk, start:stop] for start, stop in bounds]
-        blocks.append(xp.concat([xp.ones_like(y[chunk, :1]), y[chunk]], axis=1))
-        products = head.block_products([weighted(block, chunk) for block in blocks])
-        sums = products if sums is None else [a + b for a, b in zip(sums, products, strict=True)]
-    return forgetting * gram + head.assemble_gram(xp, sums or [])
+    def fill(chunk: slice, length: int) -> Array:
+        rows = buffer[:length]
+        rows[:, :inputs], rows[:, inputs + 1 :] = x[chunk], y[chunk]
+        if weights is not None:
+            rows[:, inputs] = 1
+            rows[weights[chunk] == 0] = 0
+            rows *= weights[chunk, None] ** 0.5
+        return rows
+
+    if total <= FEW_ROWS:
+        rows = fill(slice(None), total)
+        return forgetting * gram + rows.T @ rows
+    gram = forgetting * gram
+    for first in range(0, total, CHUNK_ROWS):
+        length = min(CHUNK_ROWS, total - first)
+        fill(slice(first, first + length), length)
+        buffer[length : length + length % 2] = 0
+        # Two halves in one batched product keep two cores busy even when the matrix is narrow.
+        halves = buffer[: length + length % 2].reshape(2, -1, gram.shape[0])
+        for start, stop in head.column_blocks(xp, gram.shape[0]):
+            gram[:stop, start:stop] += (halves[..., :stop].mT @ halves[..., start:stop]).sum(axis=0)
+    return xp.triu(gram) + xp.triu(gram, 1).T
 
 
 def prior_gram(xp: Namespace, prior_mean: Array, inputs: int, precision: float) -> Array:
@@ -62,7 +75,7 @@ def factorise(
 
     Only if rounding has left it indefinite is `jitter` added, growing until it suffices.
     """
-    joint = xp.add(prior, gram, alpha=1 / noise_variance)
+    joint = prior + gram * (1 / noise_variance)
     factor = xp.cholesky_or_none(joint)
     for growth in range(40) if factor is None else ():
         extra = (jitter + 1e-16 * joint.diagonal()) * 4.0**growth
@@ -75,14 +88,16 @@ def factorise(
 
 def moments(xp: Namespace, post: Cholesky, x: Array) -> tuple[Array, Array]:
     """The mean and epistemic variance of a few rows, without inverting the factor."""
-    whitened = xp.solve_triangular(post.factor, xp.append_ones(x), upper=True, left=False)
+    design = xp.ones_matrix(post.factor, x.shape[0])
+    design[:, :-1] = x
+    whitened = xp.divide_by_upper(design, post.factor)
     return whitened @ post.projected, xp.squared_norm(whitened)
 
 
 def invert(xp: Namespace, groups: list[Cholesky], centre: Array, noise: Array) -> head.Factored:
     """The posterior as matrices to multiply by, about `centre`."""
     identity = xp.eye_like(centre, len(centre) + 1)
-    roots = xp.stack([xp.solve_triangular(g.factor, identity, upper=True) for g in groups])
+    roots = xp.stack([xp.divide_by_upper(identity, g.factor) for g in groups])
     roots[:, -1] += centre @ roots[:, :-1]
     weights = xp.concat([(r @ g.projected).T for r, g in zip(roots, groups, strict=True)], axis=0)
     return head.Factored(centre, weights, roots, noise)

@@ -7,8 +7,7 @@ Phi holds the features, then a column of ones if there is an intercept. `jaxregr
 this posterior from a float32 square root of the data, `core.gram` from a float64 Gram matrix.
 """
 
-import math
-from itertools import combinations_with_replacement, pairwise
+from itertools import pairwise
 from typing import NamedTuple
 
 from jaxregress.core import Array, Namespace
@@ -47,23 +46,10 @@ class Factored(NamedTuple):
     noise_variance: Array  # (groups,)
 
 
-def column_blocks(width: int) -> list[tuple[int, int]]:
+def column_blocks(xp: Namespace, width: int) -> list[tuple[int, int]]:
     """Bounds that cut a symmetric or triangular product into blocks, to skip its idle half."""
-    blocks = max(1, min(width // 120, 4))
+    blocks = max(1, min(width // xp.BLOCK_WIDTH, 8))
     return list(pairwise([width * i // blocks // 16 * 16 for i in range(blocks)] + [width]))
-
-
-def block_products(blocks: list[Array]) -> list[Array]:
-    """The upper blocks of A' A, for the matrix A with these blocks of columns."""
-    return [a.T @ b for a, b in combinations_with_replacement(blocks, 2)]
-
-
-def assemble_gram(xp: Namespace, products: list[Array]) -> Array:
-    """The whole of A' A from `block_products`."""
-    blocks = range(math.isqrt(2 * len(products)))
-    upper = dict(zip(combinations_with_replacement(blocks, 2), products, strict=True))
-    rows = [[upper[i, j] if i <= j else upper[j, i].T for j in blocks] for i in blocks]
-    return xp.concat([xp.concat(row, axis=1) for row in rows], axis=0)
 
 
 def predictive_mean(post: Factored, centred: Array) -> Array:
@@ -72,14 +58,12 @@ def predictive_mean(post: Factored, centred: Array) -> Array:
 
 def epistemic_variance(xp: Namespace, root: Array, centred: Array, *, upper: bool) -> Array:
     """phi' S phi = |phi' root|^2 for one group. `upper` says that the root is triangular."""
-    slopes, level = root[:-1], root[-1]
-    blocks = column_blocks(root.shape[1]) if upper else []
-    if len(blocks) < 2:
-        return xp.squared_norm(centred @ slopes + level)
-    return sum(
-        xp.squared_norm(centred[:, :stop] @ slopes[:stop, start:stop] + level[start:stop])
-        for start, stop in blocks
-    )
+    slopes, level, variance = root[:-1], root[-1], 0
+    for start, stop in column_blocks(xp, root.shape[1]) if upper else [(0, len(root))]:
+        whitened = centred[:, :stop] @ slopes[:stop, start:stop]
+        whitened += level[start:stop]
+        variance += xp.squared_norm(whitened)
+    return variance
 
 
 def uncentre(xp: Namespace, centre: Array, weights: Array, width: int) -> Array:

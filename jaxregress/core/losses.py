@@ -39,10 +39,12 @@ def gaussian_deviance(
     """Twice the Gaussian NLL: log(2 pi v) + error^2 / v, with v = exp(log_var) + eps."""
     if eps:
         variance = xp.exp(log_var) + eps
-        deviance = xp.log(variance) + squared_error / variance
+        deviance = xp.add_ratio(xp.log(variance), squared_error, variance)
     else:
         deviance = log_var + squared_error * xp.exp(-log_var)
-    return deviance + LOG_2PI if full else deviance
+    if full:
+        deviance += LOG_2PI
+    return deviance
 
 
 def student_t_deviance(
