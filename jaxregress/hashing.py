@@ -46,7 +46,7 @@ def shuffle(seed: Array, positions: Array, n: ArrayLike) -> Array:
 
     def permute(index: Array) -> Array:
         left, right = index >> half, index & mask
-        for round_ in range(4):
+        for round_ in range(8):
             left, right = right, left ^ (_mix(right + _mix(seed + round_)) & mask)
         return (left << half) | right
 

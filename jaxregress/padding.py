@@ -64,17 +64,28 @@ def pieces(*arrays: Any, most: int = PIECE_ROWS) -> Iterator[tuple[int, list[Any
         yield rows, [a if a is None else pad(a[first : first + most], bucket(rows)) for a in hosted]
 
 
-def map_rows(function: Callable[[Any], Any], array: Any) -> Any:
-    """Apply a compiled function, whose results have a row for each row, piece by piece."""
-    if bucket(len(array)) == len(array) <= PIECE_ROWS:
-        return function(array)
+def scan_rows(function: Callable[..., Any], state: Any, *arrays: Any) -> tuple[Any, Any]:
+    """Carry a state through the compiled `function(state, *arrays, real rows)`, piece by piece.
+
+    It returns the next state and results with a row for each row.
+    """
     results = []
-    for rows, (piece,) in pieces(array):
-        result = function(piece)
-        if traced(result):  # inside a caller's `jit`, where lengths are fixed anyway
-            return function(array)
+    for rows, piece in pieces(*arrays):
+        after, result = function(state, *piece, rows)
+        if traced((after, result)):  # inside a caller's `jit`, where lengths are fixed anyway
+            return function(state, *arrays, len(arrays[0]))
+        if len(piece[0]) == rows == len(arrays[0]):
+            return after, result
+        state = after
         results.append(trim(result, rows))
-    return join(results)
+    return state, join(results)
+
+
+def map_rows(function: Callable[..., Any], *arrays: Any) -> Any:
+    """Apply a compiled function, whose results have a row for each row, piece by piece."""
+    if bucket(len(arrays[0])) == len(arrays[0]) <= PIECE_ROWS:
+        return function(*arrays)
+    return scan_rows(lambda _, *piece: (None, function(*piece[:-1])), None, *arrays)[1]
 
 
 def trim(result: Any, rows: int) -> Any:

@@ -74,7 +74,10 @@ def sweep(
     held_out = check_validation(rows, validation)
     if splits is not None and validation is not None:
         raise ValueError("give validation or splits, not both")
-    folds = [(None, None)] if splits is None else subsets(splits, len(rows.x))
+    folds: list[Any] = [(None, None)]
+    if splits is not None:
+        sides = zip(*check_splits(splits, len(rows.x)), strict=True)
+        folds = list(zip(*map(padded, sides), strict=True))
     if patience is not None and validation is None and splits is None:
         raise ValueError("patience needs validation=(x, y) or splits to stop on")
 
@@ -149,8 +152,8 @@ def _axis(name: str, values: Iterable[Any] | None, default: Any) -> tuple[Any, .
     return tuple(axis.tolist())
 
 
-def subsets(splits: Iterable[tuple[ArrayLike, ArrayLike]], rows: int) -> list[Any]:
-    """Check (training, validation) pairs of row numbers, and pad them to common lengths."""
+def check_splits(splits: Iterable[Any], rows: int) -> list[list[np.ndarray]]:
+    """Return (training, validation) pairs as arrays of row numbers."""
     if not isinstance(splits, Iterable):
         raise ValueError("splits must hold pairs of row numbers, such as KFold(5).split(x) yields")
     folds = [[np.asarray(part) for part in fold] for fold in splits]
@@ -164,10 +167,11 @@ def subsets(splits: Iterable[tuple[ArrayLike, ArrayLike]], rows: int) -> list[An
             raise ValueError(f"splits[{number}] validates on rows that it also trains on")
     if not folds:
         raise ValueError("splits is empty; a generator can be used only once")
-    return list(zip(*(padded(parts) for parts in zip(*folds, strict=True)), strict=True))
+    return folds
 
 
 def padded(indices: Sequence[np.ndarray], length: int = 0) -> list[Subset]:
+    """Subsets whose indices have one length, at least `length`."""
     length = max(length, *map(len, indices))
     return [Subset(np.resize(i, length).astype(np.int32), np.int32(len(i))) for i in indices]
 

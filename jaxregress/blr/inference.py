@@ -177,7 +177,7 @@ def _predict(post: Posterior, x: Array) -> Prediction:
     else:  # `posterior` gives a triangular root, and `condition` a full one
         full = jnp.any(jnp.tril(post.root, -1) != 0)
         mean, epistemic = jax.lax.cond(full, partial(in_chunks, False), partial(in_chunks, True))
-    return Prediction(*jnp.broadcast_arrays(mean, epistemic, post.noise_variance))
+    return Prediction.from_parts(*jnp.broadcast_arrays(mean, epistemic, post.noise_variance))
 
 
 def sample(key: Array, post: Posterior, n: int = 1) -> Array:

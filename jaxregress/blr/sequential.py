@@ -18,8 +18,20 @@ from jaxregress.core.head import Prediction
 
 BLOCK_ROWS = 32
 MAX_SPAN_ROWS = 1024
-MAX_SPAN_FADE = 1.0
-"""The data fade by at most exp(-1) within a span, which keeps the interpolation in `_span` close."""
+MAX_SPAN_FADE = 0.7
+"""The data fade by at most exp(-0.7) in a span, which keeps the interpolation in `_span` close."""
+
+
+@jax.custom_jvp
+def _qr(matrix: Array) -> tuple[Array, Array]:
+    q, r = jnp.linalg.qr(matrix)
+    return q, r
+
+
+@_qr.defjvp
+@highest_precision  # the built-in rule is traced later, outside the caller's precision
+def _qr_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[object, object]:
+    return jax.jvp(_qr.fun, primals, tangents)
 
 
 def _absorb_group(
@@ -35,7 +47,7 @@ def _absorb_group(
     scale = jnp.sqrt(jnp.where(row_weights > 0, row_weights, 1) / noise) * (row_weights > 0)
     z, mean = design @ root, design @ weights.T
     identity = jnp.eye(rows, dtype=z.dtype)
-    q, r = jnp.linalg.qr(jnp.concatenate([z.T * scale, identity]))
+    q, r = _qr(jnp.concatenate([z.T * scale, identity]))
     sign = jnp.sign(jnp.diag(r))
     q, r = q * sign, r * sign[:, None]
     innovations = solve_triangular(r, (targets - mean) * scale[:, None], trans="T")
@@ -124,14 +136,7 @@ def stream(
     run = partial(_stream, forget_prior=forget_prior, span=span, fading=bound != 1)
     if len(x) and (padding.traced((state, forgetting)) or not padding.on_host(x, y, w)):
         return run(state, x, y, w, len(x), forgetting)
-    results = []
-    for rows, piece in padding.pieces(x, y, w):
-        after, prediction = run(state, *piece, rows, forgetting)
-        if padding.traced(after):  # inside a caller's `jit`
-            return run(state, x, y, w, len(x), forgetting)
-        state = after
-        results.append(padding.trim(prediction, rows))
-    return state, padding.join(results)
+    return padding.scan_rows(lambda *piece: run(*piece, forgetting), state, x, y, w)
 
 
 def _span_rows(forgetting: float) -> int:
@@ -174,7 +179,9 @@ def _stream(
 
     state, moments = jax.lax.scan(step, state, (real, *data))
     mean, epistemic = (m.reshape(spans * span, -1)[: len(x)] for m in moments)
-    return state, Prediction(*jnp.broadcast_arrays(mean, epistemic, state.noise_variance))
+    return state, Prediction.from_parts(
+        *jnp.broadcast_arrays(mean, epistemic, state.noise_variance)
+    )
 
 
 def _span(

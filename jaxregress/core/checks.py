@@ -23,9 +23,16 @@ def broadcasts(name: str, array: Array, mean: Array) -> None:
         same_shape(name, array, mean)
 
 
-def count(name: str, value: object, minimum: int = 1) -> None:
+def count(name: str, value: object, minimum: int = 1, maximum: float = math.inf) -> None:
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < minimum:
         raise ValueError(f"{name} must be a whole number of at least {minimum}, got {value!r}")
+    if int(value) > maximum:
+        raise ValueError(f"{name} must be at most {maximum:,}, got {value}")
+
+
+def one_of(name: str, value: object, allowed: tuple[object, ...]) -> None:
+    if value not in allowed:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, allowed))}; got {value!r}")
 
 
 def positive(name: str, value: object) -> None:

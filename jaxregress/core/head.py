@@ -20,17 +20,18 @@ class Prediction(NamedTuple):
     """Gaussian predictive moments, each of shape (rows, outputs)."""
 
     mean: Array
+    std: Array
     epistemic_variance: Array
     aleatoric_variance: Array
 
-    @property
-    def variance(self) -> Array:
-        # Kept apart and added here: recovering a small part by subtraction would lose it.
-        return self.epistemic_variance + self.aleatoric_variance
+    @classmethod
+    def from_parts(cls, mean: Array, epistemic: Array, aleatoric: Array) -> "Prediction":
+        # The parts are kept: recovering a small one by subtraction would lose it.
+        return cls(mean, (epistemic + aleatoric) ** 0.5, epistemic, aleatoric)
 
     @property
-    def std(self) -> Array:
-        return self.variance**0.5
+    def variance(self) -> Array:
+        return self.epistemic_variance + self.aleatoric_variance
 
 
 class Factored(NamedTuple):
