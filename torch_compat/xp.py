@@ -4,18 +4,34 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch import Tensor, clip, concat, diag, exp, log, maximum, ones_like, stack, triu, where
+from torch import (
+    Tensor,
+    amax,
+    clip,
+    concat,
+    diag,
+    exp,
+    log,
+    log1p,
+    maximum,
+    ones_like,
+    stack,
+    triu,
+    where,
+)
 from torch import addcdiv as add_ratio
 from torch.linalg import eigh
 
 __all__ = [
     "add_ratio",
+    "amax",
     "clip",
     "concat",
     "diag",
     "eigh",
     "exp",
     "log",
+    "log1p",
     "maximum",
     "ones_like",
     "stack",
@@ -65,3 +81,17 @@ def while_loop(unfinished: Callable[[Any], Any], step: Callable[[Any], Any], car
     while unfinished(carry):
         carry = step(carry)
     return carry
+
+
+def epsilon(array: Tensor) -> float:
+    return torch.finfo(array.dtype).eps
+
+
+def add_diagonal(matrices: Tensor, diagonals: Tensor) -> Tensor:
+    """In place."""
+    matrices.diagonal(dim1=-2, dim2=-1).add_(diagonals)
+    return matrices
+
+
+def with_row(array: Tensor, index: Tensor, row: Tensor) -> Tensor:
+    return array.index_put((index,), row)

@@ -1,10 +1,24 @@
 """The array namespace for small jobs on the CPU: NumPy, on the tensors' own memory."""
 
+from typing import Any
+
 import numpy as np
-from numpy import astype, concat, diag, stack
+from numpy import amax, astype, concat, diag, exp, log, log1p, maximum, ones_like, stack, where
 from scipy.linalg import blas, lapack
 
-__all__ = ["astype", "concat", "diag", "stack"]
+__all__ = [
+    "amax",
+    "astype",
+    "concat",
+    "diag",
+    "exp",
+    "log",
+    "log1p",
+    "maximum",
+    "ones_like",
+    "stack",
+    "where",
+]
 
 BLOCK_WIDTH = 128
 
@@ -28,3 +42,24 @@ def cholesky_or_none(matrix: np.ndarray) -> np.ndarray | None:
     """The upper factor."""
     factor, failed = lapack.dpotrf(matrix.T, lower=1)
     return None if failed else factor.T
+
+
+def clip(array: np.ndarray, low: Any, high: Any) -> np.ndarray:
+    array = array if low is None else np.maximum(array, low)  # np.clip takes three times as long
+    return array if high is None else np.minimum(array, high)
+
+
+def epsilon(array: np.ndarray) -> float:
+    return float(np.finfo(array.dtype).eps)
+
+
+def add_diagonal(matrices: np.ndarray, diagonals: np.ndarray) -> np.ndarray:
+    """In place."""
+    np.einsum("...ii->...i", matrices)[...] += diagonals
+    return matrices
+
+
+def with_row(array: np.ndarray, index: np.ndarray, row: np.ndarray) -> np.ndarray:
+    array = array.copy()
+    array[index] = row
+    return array
