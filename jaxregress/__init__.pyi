@@ -1,5 +1,7 @@
 from . import blr as blr
 from . import metrics as metrics
+from . import plots as plots
+from . import streaming as streaming
 from .losses import beta_nll as beta_nll
 from .losses import gaussian_nll as gaussian_nll
 from .losses import student_t_nll as student_t_nll
@@ -9,5 +11,7 @@ from .step import TrainState as TrainState
 from .step import init_train_state as init_train_state
 from .step import train_step as train_step
 from .sweeps import sweep as sweep
+from .tabular.distribution import PredictiveDistribution as PredictiveDistribution
+from .tabular.estimator import HeteroscedasticRegressor as HeteroscedasticRegressor
 from .training import Run as Run
 from .training import train as train

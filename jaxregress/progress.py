@@ -36,3 +36,5 @@ def progress_bar(label: str, total: int, show: bool | None) -> Iterator[Callable
                 bar.update(bar.task_ids[0], completed=done)
 
         yield advance
+        if bar is not None:  # work may stop early
+            bar.update(bar.task_ids[0], completed=total)

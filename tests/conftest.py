@@ -16,7 +16,7 @@ settings.load_profile("seeded")
 
 @pytest.fixture
 def rng():
-    return np.random.default_rng(0)
+    return np.random.default_rng(2027)
 
 
 @pytest.fixture

@@ -1,6 +1,7 @@
-"""Reference results in float64 NumPy, which share no code with the library."""
+"""Made-up data, and reference results in float64 NumPy that share no code with the library."""
 
 import numpy as np
+import pandas as pd
 from scipy import linalg, stats
 
 
@@ -64,3 +65,20 @@ def linear(rows, width, outputs=1, noise=0.1, offset=0.0, seed=0):
     x = (rng.normal(size=(rows, width)) + offset).astype(np.float32)
     y = x @ rng.normal(size=(width, outputs)) + noise * rng.normal(size=(rows, outputs))
     return x, y.astype(np.float32)
+
+
+def cars(rows, seed=0):
+    """A data frame with every kind of column, and a target whose noise has sd 0.5."""
+    rng = np.random.default_rng(seed)
+    table = pd.DataFrame(
+        {
+            "weight": rng.normal(1200, 200, rows).round(1),
+            "power": rng.lognormal(4.5, 0.3, rows).round(2),
+            "origin": rng.choice(["usa", "japan", "côte d'azur"], rows),
+            "turbo": rng.random(rows) < 0.3,
+            "sold": np.datetime64("2020-01-01") + rng.integers(0, 200, rows).astype("m8[D]"),
+        }
+    )
+    y = -table.weight / 200 + 2 * (table.origin == "japan") - table.turbo + 5
+    table.loc[rng.random(rows) < 0.1, "power"] = np.nan
+    return table, (y + 0.5 * rng.normal(size=rows)).round(3).rename("economy")

@@ -1,0 +1,1 @@
+"""From a table to calibrated predictive distributions. `estimator` ties the modules together."""

@@ -1,0 +1,150 @@
+"""Choose, train and calibrate one target's ensemble, all on held-out rows."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jax.sharding import Mesh
+
+from jaxregress.tabular import folds as folding
+from jaxregress.tabular import shapes, targets
+from jaxregress.tabular.calibration import calibrate
+from jaxregress.tabular.committee import STAGES, Committee, Trainer
+from jaxregress.tabular.distribution import PredictiveDistribution
+from jaxregress.tabular.encoding import Encoder, fit_encoder
+from jaxregress.tabular.ensemble import Ensemble, Moments
+from jaxregress.tabular.folds import Folds
+from jaxregress.tabular.network import Style, TabularNet
+from jaxregress.tabular.scoring import scores
+from jaxregress.tabular.table import Table
+
+STIFF = Style(frequency=0.5, amplitude=0.1, learning_rate=1e-2, weight_decay=0.5)
+SUPPLE = Style(frequency=0.5, amplitude=1.0, learning_rate=5e-3, weight_decay=0.05)
+FINE = Style(frequency=2.0, amplitude=0.3, learning_rate=5e-3, weight_decay=0.05)
+
+CLOSE = 0.03  # styles this close in held-out NLL are both kept
+MOST_STAGES = 5 * STAGES
+HEAD_FEATURES = 48
+
+
+class Options(NamedTuple):
+    hidden: tuple[int, ...]
+    steps: int | None
+    beta: float
+    student_t: bool
+    transform: str | None
+    mesh: Mesh | None
+    advance: Callable[[], None]
+
+
+def _budget(rows: int) -> tuple[int, int]:
+    """The most steps that a net takes, and the rows in each."""
+    if rows < 2000:
+        return min(max(4 * rows, 1500), 3000), 64
+    batch_size = 128 if rows < 30_000 else 256 if rows < 300_000 else 512
+    return max(min(rows, 8000) + 2000, 8 * rows // batch_size), batch_size
+
+
+def fit_ensemble(
+    table: Table,
+    y: np.ndarray,
+    weights: np.ndarray,
+    folds: Folds | None,
+    options: Options,
+    rng: np.random.Generator,
+) -> tuple[Ensemble, dict[str, Any]]:
+    """Return the ensemble and its held-out scores. Without `folds`, the rows' order decides."""
+    scales = targets.candidates(y, options.transform)
+    steps, batch_size = _budget(len(y))
+
+    def first_committee(folds: Folds) -> tuple[Encoder, Trainer, Committee]:
+        encoder, x = fit_encoder(table, y, folds.labels, ordered=folds.method == "blocks")
+        trainer = Trainer(
+            TabularNet(options.hidden, encoder.continuous),
+            *(x, y, weights / weights.mean(), options.student_t, options.beta),
+            *(options.steps or steps, batch_size, rng, options.mesh, options.advance),
+        )
+        return encoder, trainer, trainer.train(SUPPLE, scales[-1], folds.partitions[0])
+
+    undecided = folds is None and not folding.in_date_order(table)
+    if undecided:
+        folds = folding.random_folds(len(y), rng, folding.copies(table, y))
+    folds = folds or folding.block_folds(len(y), rng)
+    encoder, trainer, first = first_committee(folds)
+    standard = first.target.standardise(y)
+    undecided &= folds.method == "random"
+    if undecided and folding.neighbours_alike(standard, first.rows, first.mean):
+        del trainer  # it holds a copy of the inputs
+        folds = folding.block_folds(len(y), rng)
+        encoder, trainer, first = first_committee(folds)
+
+    if len(scales) > 1:
+        plain = trainer.train(SUPPLE, scales[0], folds.partitions[0], rival=first)
+        first = plain if plain.loss < first.loss + 0.01 else first
+    # A net that soon overfits needs more restraint; one that never does can take more detail.
+    overfits = np.argmin(first.losses) < STAGES // 2 or len(y) < 2000
+    second = trainer.train(STIFF if overfits else FINE, first.target, folds.partitions[1], first)
+    pair = [first, second]
+    if abs(first.loss - second.loss) > CLOSE:
+        worse = int(second.loss > first.loss)
+        again = trainer.train(pair[1 - worse].style, first.target, folds.partitions[worse])
+        pair[worse] = min(pair[worse], again, key=lambda committee: committee.loss)
+    ensemble, held_out = _assemble(encoder, trainer, pair, options)
+    return ensemble, {"folds": folds.method, **held_out}
+
+
+def _assemble(
+    encoder: Encoder, trainer: Trainer, pair: list[Committee], options: Options
+) -> tuple[Ensemble, dict[str, float]]:
+    target, rows = pair[0].target, pair[0].rows
+    standard, weights = target.standardise(trainer.y), trainer.weights[rows]
+    members = [*pair[0].members, *pair[1].members]
+    means, log_vars = np.stack([c.mean for c in pair]), np.stack([c.log_var for c in pair])
+    calibration, variance = calibrate(standard[rows], means, log_vars, weights, len(members))
+    mean = means.mean(axis=0)
+    shape = shapes.fit((standard[rows] - mean) / np.sqrt(variance), weights)
+    # On the log scale a net's extrapolation grows exponentially, so it is held near the data.
+    reach = np.inf if target.offset is None else 1 / target.scale
+    hidden = 2 * options.hidden[-1]
+    ensemble = Ensemble(
+        encoder,
+        target,
+        options.hidden,
+        jax.tree.map(lambda *leaves: np.stack(leaves), *members),
+        calibration,
+        shape,
+        bias=0.0 if options.student_t else float(shapes.moments(shape)[0]),
+        limits=(float(standard.min() - reach), float(standard.max() + reach)),
+        basis=np.eye(hidden + 1, hidden),
+    )
+    marginal = ensemble.marginal(Moments(mean, 0 * variance, variance))
+    held_out = scores(PredictiveDistribution((marginal,), True), trainer.y[rows], weights=weights)
+    return _probed(ensemble, trainer.x, trainer.rng), held_out
+
+
+def _probed(ensemble: Ensemble, x: np.ndarray, rng: np.random.Generator) -> Ensemble:
+    """Add what the trained nets show on a sample: their main features, and the inputs they use."""
+    rows = 256 if x.shape[1] < 200 else 64
+    sample = x[rng.choice(len(x), 4 * rows, replace=len(x) < 4 * rows)].astype(float)
+    out = np.concatenate([ensemble.run_nets(part, True) for part in np.split(sample, 4)])
+
+    def importance(inputs: list[int]) -> float:
+        mixed = sample[:rows].copy()
+        mixed[:, inputs] = sample[-rows:, inputs]
+        return np.mean((ensemble.run_nets(mixed, True)[:, 0] - out[:rows, 0]) ** 2) / 2
+
+    importances = np.array([importance(inputs) for inputs in ensemble.encoder.units()])
+    encoder = replace(ensemble.encoder, importance=importances)
+    return replace(ensemble, encoder=encoder, basis=_principal_basis(out[:, 3:]))
+
+
+def _principal_basis(layers: np.ndarray) -> np.ndarray:
+    """The map from [layers, 1] to their leading principal components, half whitened."""
+    centre = layers.mean(axis=0)
+    variances, axes = np.linalg.eigh(np.cov(layers.T, bias=True))
+    variances, axes = variances[::-1][:HEAD_FEATURES], axes[:, ::-1][:, :HEAD_FEATURES]
+    variances = np.maximum(variances, 1e-6 * variances[0] + 1e-12)
+    axes = axes * variances**-0.25 / np.sqrt(np.sqrt(variances).mean())
+    return np.vstack([axes, -centre @ axes])
