@@ -1,4 +1,4 @@
-"""Run many independent jobs of one compiled function on the hardware at hand."""
+"""Spread work over the hardware at hand: rows over a mesh, and jobs over cores or devices."""
 
 import os
 from collections import deque
@@ -11,6 +11,8 @@ import jax
 import numpy as np
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
+from jaxregress import xp
+
 AXIS = "devices"
 MAX_WIDTH = 1024  # jobs under one `vmap` on an accelerator
 MEMORY_SHARE = 0.5  # of an accelerator's memory, for one chunk
@@ -22,6 +24,32 @@ def flat_mesh(devices: Mesh | Sequence[Any]) -> Mesh:
     """All the devices along one axis, which the compiler may partition freely."""
     array = devices.devices if isinstance(devices, Mesh) else np.array(devices)
     return Mesh(array.reshape(-1), (AXIS,), axis_types=(AxisType.Auto,))
+
+
+def mesh_of(array: Any) -> Mesh | None:
+    """The mesh over which an array is split, if it is. Under `jit`, only Explicit axes show."""
+    if not isinstance(array, jax.Array):
+        return None
+    sharding: Any = (jax.typeof(array) if isinstance(array, jax.core.Tracer) else array).sharding
+    return sharding.mesh if isinstance(sharding, NamedSharding) and any(sharding.spec) else None  # type: ignore[return-value]
+
+
+def over_rows(function: Callable[..., Any], mesh: Mesh, out: PartitionSpec, *arguments: Any) -> Any:
+    """Inside `jit`: call `function(whole, *rows)` on each device, with its share of the rows.
+
+    The rows are padded with zeros until they divide.
+    """
+    whole, *arrays = arguments
+    split = PartitionSpec(mesh.axis_names)
+    arrays = [
+        xp.pad_rows(a, len(a) + -len(a) % mesh.size) if len(a) % mesh.size else a for a in arrays
+    ]
+    if mesh.explicit_axes:
+        arrays = jax.sharding.reshard(arrays, NamedSharding(mesh, split))
+    specs = PartitionSpec(), *[split] * len(arrays)
+    return jax.shard_map(function, mesh=mesh, in_specs=specs, out_specs=out, check_vma=False)(
+        whole, *arrays
+    )
 
 
 def map_jobs(

@@ -4,12 +4,12 @@ import flax.linen as nn
 import jax
 import optax
 from jax import Array
-from jax.sharding import Mesh
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jax.typing import ArrayLike
 
 from jaxregress import loop
 from jaxregress.core import checks
-from jaxregress.devices import flat_mesh
+from jaxregress.devices import flat_mesh, mesh_of
 from jaxregress.loop import Optimizer, Recipe, Run, Setting
 from jaxregress.losses import beta_nll
 from jaxregress.step import Loss, Objective, Rows, check_rows
@@ -80,6 +80,9 @@ def train(
     )
     if not hasattr(key, "dtype"):
         raise TypeError(f"key must be a JAX key, such as jax.random.key(0); got {key!r}")
+    if split := mesh_of(rows.x) or mesh_of(rows.y):  # any device may need any row for its batch
+        whole = NamedSharding(recipe.mesh or split, PartitionSpec())
+        rows, held_out = jax.device_put((rows, held_out), whole)
     return _fit(recipe, rows, held_out, Setting(key, beta, rate))
 
 

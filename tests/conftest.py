@@ -3,6 +3,8 @@ import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
 
+from jaxregress import cli
+
 settings.register_profile(
     "seeded",
     derandomize=True,
@@ -31,3 +33,21 @@ def compilations():
     jax.monitoring.register_event_duration_secs_listener(listen)
     yield seen
     jax.monitoring.unregister_event_duration_listener(listen)
+
+
+@pytest.fixture
+def command(capsys, monkeypatch):
+    """Run `jaxregress` in this process; return its output, or its error if `fails`."""
+    monkeypatch.setattr(cli.cache, "enable", lambda: None)
+
+    def run(*arguments, fails=False):
+        try:
+            status = cli.main(list(map(str, arguments)))
+        except SystemExit as stop:
+            status = stop.code
+        printed = capsys.readouterr()
+        assert bool(status) == fails, printed.err
+        assert printed.err.count("\n") == fails
+        return printed.err if fails else printed.out
+
+    return run

@@ -45,7 +45,7 @@ FORMS = {
     "array": lambda t: t.to_numpy(),
     "lists": lambda t: t.to_numpy().tolist(),
     "iso dates": lambda t: t.astype({"sold": str}),
-    "time zone": lambda t: t.assign(sold=t.sold.dt.tz_localize("Asia/Tokyo")),
+    "time zone": lambda t: t.assign(sold=t.sold.dt.tz_localize("UTC").dt.tz_convert("Asia/Tokyo")),
     "letter case": lambda t: t.assign(origin=" " + t.origin.str.upper()).rename(columns=str.title),
 }
 

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.scipy.linalg import solve_triangular
+from jax.sharding import Mesh, PartitionSpec
 from jax.typing import ArrayLike
 
 from jaxregress import padding, xp
@@ -14,6 +15,7 @@ from jaxregress.blr.state import State
 from jaxregress.blr.summary import CHUNK_ROWS, Summary, highest_precision, pooled_centre
 from jaxregress.core import checks, head
 from jaxregress.core.head import Factored, Prediction
+from jaxregress.devices import mesh_of, over_rows
 
 
 class Posterior(Factored):
@@ -145,9 +147,16 @@ def predict(post: Posterior, features: ArrayLike) -> Prediction:
     check_posterior(post)
     x = padding.as_array(features)
     checks.feature_matrix(x, len(post.centre))
+    if (mesh := mesh_of(x)) and len(x) % mesh.size == 0:
+        return _predict_sharded(post, x, mesh)
     if padding.traced(post) or not padding.on_host(x) or not padding.on_cpu(post.centre):
         return _predict(post, x)
     return padding.map_rows(partial(_predict, post), x)
+
+
+@partial(jax.jit, static_argnums=2)
+def _predict_sharded(post: Posterior, x: Array, mesh: Mesh) -> Prediction:
+    return over_rows(_predict, mesh, PartitionSpec(mesh.axis_names), post, x)
 
 
 @jax.jit

@@ -7,13 +7,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jax.sharding import Mesh, PartitionSpec
 from jax.typing import ArrayLike, DTypeLike
 
-from jaxregress import padding, xp
+from jaxregress import padding
 from jaxregress.blr.summary import Summary, add_rows, combine, empty, highest_precision
 from jaxregress.core import checks
 from jaxregress.core.head import MIN_PRIOR_SCALE
+from jaxregress.devices import mesh_of, over_rows
 
 FOLD_EVERY = 1024
 """Rounding errors grow with each update of a factor, so updates go to a `recent` one, which joins
@@ -150,14 +151,12 @@ def update(
             negative weight is left out and counted in `state.skipped`.
         forgetting: In (0, 1]: what the weight of the earlier data is multiplied by.
         forget_prior: Fade the prior too, down to a millionth.
-        mesh: Summarise the rows on these devices, and exchange only the summaries. Outside `jit`
-            it is taken from the features' sharding.
+        mesh: Summarise the rows on these devices, and exchange only the summaries. By default
+            it is taken from the features' sharding, which under `jit` shows only Explicit axes.
     """
     checks.forgetting("forgetting", forgetting)
     x, y, w = check_rows(features, targets, weights, state.in_features, state.out_features)
-    sharding = None if padding.traced(x) else getattr(x, "sharding", None)
-    if mesh is None and isinstance(sharding, NamedSharding) and not sharding.is_fully_replicated:
-        mesh = sharding.mesh  # type: ignore[assignment]
+    mesh = mesh or mesh_of(x)
     if mesh is not None or padding.traced(state) or not padding.on_host(x, y, w):
         return _update(state, x, y, w, None, forgetting, forget_prior, mesh)
     for rows, piece in padding.pieces(x, y, w):
@@ -223,13 +222,7 @@ def _add_sharded(mesh: Mesh, summary: Summary, *arrays: Array) -> tuple[Summary,
         parts, skipped = jax.lax.all_gather(own, mesh.axis_names)
         return jax.lax.scan(lambda a, b: (combine(a, b), None), summary, parts)[0], skipped.sum()
 
-    arrays = tuple(xp.pad_rows(a, len(a) + -len(a) % mesh.size) for a in arrays)
-    whole, split = PartitionSpec(), PartitionSpec(mesh.axis_names)
-    if mesh.explicit_axes:
-        arrays = jax.sharding.reshard(arrays, NamedSharding(mesh, split))
-    return jax.shard_map(
-        local, mesh=mesh, in_specs=(whole, split, split, split), out_specs=whole, check_vma=False
-    )(summary, *arrays)
+    return over_rows(local, mesh, PartitionSpec(), summary, *arrays)
 
 
 @jax.jit

@@ -136,6 +136,10 @@ class PredictiveDistribution:
         rng, size = np.random.default_rng(random_state), (n, len(self))
         return self._join([m.from_error(shapes.sample(m.shape, size, rng)) for m in self.marginals])
 
+    def by_target(self) -> list["PredictiveDistribution"]:
+        """Each target's own distribution, with results of shape (rows,)."""
+        return [PredictiveDistribution((marginal,), True) for marginal in self.marginals]
+
     def __len__(self) -> int:
         return len(self.marginals[0].location)
 

@@ -147,16 +147,20 @@ class HeteroscedasticRegressor(RegressorMixin, BaseEstimator):
 
     def predict_interval(self, X: Any, coverage: float = 0.9) -> tuple[np.ndarray, np.ndarray]:
         """The central interval (lower, upper). It warns if too few rows could confirm it."""
+        if caution := self.caution(coverage):
+            warnings.warn(caution, stacklevel=2)
+        return self.predict_distribution(X).interval(coverage)
+
+    def caution(self, coverage: float) -> str | None:
+        """Why intervals of this coverage are not calibrated, if they are not."""
         checks.probability("coverage", coverage)
-        distribution = self.predict_distribution(X)
-        rows = min(scores["rows"] for scores in self.held_out_) + self.rows_seen_
-        if (1 - coverage) * (rows + 1) < 0.999:
-            warnings.warn(
-                f"{rows} held-out rows cannot confirm {100 * coverage:g}% coverage; these "
-                "intervals rest on an assumed heavy tail",
-                stacklevel=2,
-            )
-        return distribution.interval(coverage)
+        rows = self.rows_seen_ + min(scores["rows"] for scores in self.held_out_)
+        if (1 - coverage) * (rows + 1) > 0.999:
+            return None
+        return (
+            f"{rows} held-out rows cannot confirm {100 * coverage:g}% coverage; these intervals "
+            "rest on an assumed heavy tail"
+        )
 
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None, *, delay: int = 0) -> Self:
         """Adapt to these rows, in order and in closed form. An unfitted estimator is fitted.

@@ -17,7 +17,7 @@ from jaxregress.tabular.encoding import Encoder, fit_encoder
 from jaxregress.tabular.ensemble import Ensemble, Moments
 from jaxregress.tabular.folds import Folds
 from jaxregress.tabular.network import Style, TabularNet
-from jaxregress.tabular.scoring import scores
+from jaxregress.tabular.scoring import scorer
 from jaxregress.tabular.table import Table
 
 STIFF = Style(frequency=0.5, amplitude=0.1, learning_rate=1e-2, weight_decay=0.5)
@@ -120,7 +120,7 @@ def _assemble(
         basis=np.eye(hidden + 1, hidden),
     )
     marginal = ensemble.marginal(Moments(mean, 0 * variance, variance))
-    held_out = scores(PredictiveDistribution((marginal,), True), trainer.y[rows], weights=weights)
+    held_out = scorer(PredictiveDistribution((marginal,), True), trainer.y[rows])(weights)
     return _probed(ensemble, trainer.x, trainer.rng), held_out
 
 

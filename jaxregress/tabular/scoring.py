@@ -1,4 +1,7 @@
-"""How well predictive distributions describe the targets."""
+"""How well a predictive distribution describes one target."""
+
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -6,19 +9,21 @@ from jaxregress import metrics
 from jaxregress.tabular.distribution import PredictiveDistribution
 
 
-def scores(
-    distribution: PredictiveDistribution,
-    y: np.ndarray,
-    coverage: float = 0.9,
-    weights: np.ndarray | None = None,
-) -> dict[str, float]:
-    """RMSE, NLL, and the coverage and mean width of the intervals, over the known targets."""
-    weights = ~np.isnan(y) * (1.0 if weights is None else weights)
+def scorer(
+    distribution: PredictiveDistribution, y: np.ndarray, coverage: float = 0.9
+) -> Callable[..., dict[str, Any]]:
+    """A function from row weights, or a mask, to the scores of the rows with a known target."""
+    mean, log_prob = distribution.mean, distribution.log_prob(y)
     lower, upper = distribution.interval(coverage)
-    return {
-        "rows": int(np.count_nonzero(weights)),
-        "rmse": float(metrics.rmse(distribution.mean, y, weights=weights)),
-        "nll": float(-metrics.average(distribution.log_prob(y), weights)),
-        "coverage": float(metrics.coverage(lower, upper, y, weights=weights)),
-        "width": float(metrics.interval_width(lower, upper, weights=weights)),
-    }
+
+    def score(weights: Any = 1.0) -> dict[str, Any]:
+        weights = ~np.isnan(y) * np.asarray(weights, float)
+        return {
+            "rows": int(np.count_nonzero(weights)),
+            "rmse": float(metrics.rmse(mean, y, weights=weights)),
+            "nll": float(-metrics.average(log_prob, weights)),
+            "coverage": float(metrics.coverage(lower, upper, y, weights=weights)),
+            "width": float(metrics.interval_width(lower, upper, weights=weights)),
+        }
+
+    return score

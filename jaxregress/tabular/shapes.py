@@ -94,7 +94,7 @@ def fit(z: np.ndarray, row_weights: np.ndarray) -> np.ndarray:
     """
     prior = PRIOR_ROWS * _student_t(np.clip(len(z) / 3, 3, 8))
     sharp = np.exp(log_components(np.clip(z, -300, 300)))
-    candidates = [(sharp * (SDS > SDS.min()), prior), (sharp, prior / 5)]
+    candidates = [(sharp * (SDS.min() < SDS), prior), (sharp, prior / 5)]
     rows, odd = row_weights / row_weights.mean(), np.arange(len(z)) % 2 == 1
 
     def unseen_score(densities: np.ndarray, prior: np.ndarray) -> float:

@@ -63,7 +63,7 @@ def read(data: Any, schema: Schema | None = None) -> Table:
         columns = table.columns
         if not isinstance(columns, np.ndarray) and not isinstance(data, Table):
             columns = [_dates_if_iso(column) for column in columns]
-        return _finite(table._replace(columns=columns))
+        return finite(table._replace(columns=columns))
     if table.named and schema.named and table.names != schema.names:
         table = table._replace(columns=[table.columns[find(n, table.names)] for n in schema.names])
     if len(table.columns) != len(schema.names):
@@ -73,8 +73,8 @@ def read(data: Any, schema: Schema | None = None) -> Table:
         )
     columns = table.columns
     if not isinstance(columns, np.ndarray) or set(schema.kinds) != {"number"}:
-        columns = list(map(_convert, schema.names, columns, schema.kinds))
-    return _finite(Table(schema.names, columns, schema.named))
+        columns = list(map(convert, schema.names, columns, schema.kinds))
+    return finite(Table(schema.names, columns, schema.named))
 
 
 def _from_frame(data: Any, schema: Schema | None) -> Table | None:
@@ -91,18 +91,18 @@ def _from_frame(data: Any, schema: Schema | None) -> Table | None:
     if schema is not None and schema.named and named and names != schema.names:
         labels, names = [labels[find(name, names)] for name in schema.names], schema.names
     _check_width((len(frame), len(names)))
-    return Table(names, [_from_series(frame.get_column(label)) for label in labels], named)
+    return Table(names, [from_series(frame.get_column(label)) for label in labels], named)
 
 
-def _from_series(series: nw.Series[Any]) -> np.ndarray:
+def from_series(series: nw.Series[Any]) -> np.ndarray:
     dtype = series.dtype
     if isinstance(dtype, nw.Datetime) and dtype.time_zone:
-        series = series.dt.replace_time_zone(None)  # daily habits follow the local clock
+        series = series.dt.convert_time_zone("UTC").dt.replace_time_zone(None)
     values = series.to_numpy()
     labelled = isinstance(dtype, nw.Categorical | nw.Enum)
     if values.dtype == object or labelled:
         values = np.where(series.is_null().to_numpy(), None, values.astype(object))  # type: ignore[call-overload]
-    return _as_text(values) if labelled else _column(str(series.name), values)
+    return as_text(values) if labelled else _column(str(series.name), values)
 
 
 def _from_array(data: Any) -> Table:
@@ -170,7 +170,7 @@ def _dates_if_iso(column: np.ndarray) -> np.ndarray:
     return column
 
 
-def _as_text(values: np.ndarray) -> np.ndarray:
+def as_text(values: np.ndarray) -> np.ndarray:
     def spell(value: Any) -> str | None:
         if value is None or _is_missing(value):
             return None
@@ -181,13 +181,13 @@ def _as_text(values: np.ndarray) -> np.ndarray:
     return np.array([spellings[value] for value in listed], object)
 
 
-def _convert(name: str, column: np.ndarray, kind: Kind) -> np.ndarray:
+def convert(name: str, column: np.ndarray, kind: Kind) -> np.ndarray:
     """Give a column the kind that it had in training."""
     found = kind_of(column)
     if found == kind:
         return column
     if kind == "category":
-        return _as_text(column)
+        return as_text(column)
     dtype = DATE if kind == "date" else np.dtype(float)
     if found != "category" and np.isnan(column).all():
         return np.full(len(column), None).astype(dtype)
@@ -200,7 +200,8 @@ def _convert(name: str, column: np.ndarray, kind: Kind) -> np.ndarray:
     raise ValueError(f"column {name!r} held {kind}s in training; {problem}")
 
 
-def _finite(table: Table) -> Table:
+def finite(table: Table) -> Table:
+    """Return the table, unless it holds an infinity."""
     if isinstance(table.columns, np.ndarray) and not np.isinf(table.columns).any():
         return table
     for name, column in zip(table.names, table.columns, strict=True):
@@ -220,7 +221,7 @@ def read_targets(y: Any, rows: int, names: tuple[str, ...] | None = None) -> tup
         y if isinstance(y, np.ndarray) else nw.from_native(y, pass_through=True, allow_series=True)
     )
     if isinstance(series, nw.Series):
-        table, flat = Table((str(series.name or "y"),), [_from_series(series)], False), True
+        table, flat = Table((str(series.name or "y"),), [from_series(series)], False), True
     elif isinstance(y, Table):
         table, flat = y, len(y.names) == 1
     elif frame := _from_frame(y, None):
@@ -240,7 +241,7 @@ def read_targets(y: Any, rows: int, names: tuple[str, ...] | None = None) -> tup
         columns = [columns[table.names.index(name)] for name in names]
     if any(column.dtype.kind != "f" for column in columns):
         raise ValueError("y must hold numbers, not text or dates")
-    return _finite(table._replace(columns=[np.asarray(c, float) for c in columns])), flat
+    return finite(table._replace(columns=[np.asarray(c, float) for c in columns])), flat
 
 
 def read_weights(sample_weight: Any, rows: int) -> np.ndarray:

@@ -1,0 +1,5 @@
+import sys
+
+from jaxregress.cli import main
+
+sys.exit(main())

@@ -1,0 +1,117 @@
+"""`jaxregress compare`: one net under several betas, over many paired seeds."""
+
+from argparse import Namespace
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from jaxregress.cli import output
+from jaxregress.core import checks
+from jaxregress.models import HeteroscedasticMLP
+from jaxregress.results import SweepResult
+from jaxregress.sweeps import sweep
+
+METRICS = {"nll": "NLL", "rmse": "RMSE", "crps": "CRPS", "coverage": "90% coverage"}
+MIN_ROWS = 8
+
+
+def run(options: Namespace) -> None:
+    output.check_plot(options.plot, options.table)
+    checks.count("--seeds", options.seeds, maximum=100_000)
+    if (options.table is None) != (options.target is None):
+        raise ValueError("give a table and --target together, or neither")
+    training, validation, scale, left_out = _fan() if options.table is None else _table(options)
+    rows = len(training[0])
+    epochs = min(80, max(3, 2_400_000 // rows)) if options.epochs is None else options.epochs
+    runs = sweep(
+        HeteroscedasticMLP(),
+        *training,
+        seeds=range(options.seeds),
+        betas=options.betas,
+        epochs=epochs,
+        validation=validation,
+    )
+    scores = {name: runs.metrics[name].astype(float) for name in METRICS}
+    scores |= {name: scale * scores[name] for name in ("rmse", "crps")}
+    runs = replace(runs, metrics=scores | {"nll": scores["nll"] + np.log(scale)})
+    sizes = {"training_rows": rows, "validation_rows": len(validation[0]), "left_out": left_out}
+    report = sizes | {"seeds": options.seeds, "epochs": epochs} | _figures(runs)
+    (output.print_json if options.json else _print)(report)
+    if options.plot:
+        from jaxregress import plots
+
+        with output.figure(options.plot, 9, 3.6) as figure:
+            for ax, metric in zip(figure.subplots(1, 2), ("nll", "rmse"), strict=True):
+                plots.paired_differences(runs, metric, ax=ax)
+
+
+def _fan() -> tuple[Any, ...]:
+    """y = 2x, with noise that grows away from x = 0."""
+    rng = np.random.default_rng(0)
+    x = rng.uniform(-2, 2, (2000, 1))
+    y = 2 * x + (0.15 + 0.45 * abs(x)) * rng.normal(size=x.shape)
+    return (x[:1500], y[:1500]), (x[1500:], y[1500:]), 1.0, {}
+
+
+def _table(options: Namespace) -> tuple[Any, ...]:
+    """A random quarter of the rows validates; the encoding and scaling see only the rest."""
+    from jaxregress.cli.tables import for_training
+    from jaxregress.tabular.encoding import fit_encoder
+    from jaxregress.tabular.targets import linear_scale
+
+    data = for_training(options, [options.target])
+    y = data.targets.columns[0]
+    if len(y) < MIN_ROWS:
+        raise ValueError(
+            f"{options.table} has {len(y)} rows with a target; compare needs {MIN_ROWS}"
+        )
+    held_out, kept = np.split(np.random.default_rng(0).permutation(len(y)), [len(y) // 4])
+    encoder, x = fit_encoder(data.features.take(kept), y[kept], np.arange(len(kept)) % 6)
+    target = linear_scale(y[kept])
+    validation = encoder.encode(data.features.take(held_out))[0], target.standardise(y[held_out])
+    return (x, target.standardise(y[kept])), validation, target.scale, data.left_out
+
+
+def _figures(runs: SweepResult) -> dict[str, Any]:
+    results = [
+        {"beta": beta, "diverged": int(runs.diverged[i].sum())} for i, beta in enumerate(runs.betas)
+    ]
+    for name in METRICS:
+        level, change = runs.summary(name), runs.paired(name)
+        for i, result in enumerate(results):
+            result[name] = {  # type: ignore[assignment]
+                "mean": level.mean[i, 0],
+                "standard_error": level.standard_error[i, 0],
+                "difference": change.mean[i, 0],
+                "difference_interval": [change.lower[i, 0], change.upper[i, 0]],
+            }
+    return {"results": results, "replicates": level.meaning}
+
+
+def _print(report: dict[str, Any]) -> None:
+    def level(figures: dict[str, Any]) -> str:
+        error = figures["standard_error"]
+        return f"{figures['mean']:.4g}" + (f" +/- {error:.2g}" if np.isfinite(error) else "")
+
+    def change(figures: dict[str, Any]) -> str:
+        lower, upper = figures["difference_interval"]
+        interval = f" ({lower:+.2g}, {upper:+.2g})" if np.isfinite(lower) else ""
+        return f"{figures['difference']:+.2g}{interval}"
+
+    results = report["results"]
+    output.print_rows_used(report["training_rows"] + report["validation_rows"], report["left_out"])
+    print(
+        "Seeds: {seeds}. Epochs: {epochs}. Validation rows: {validation_rows:,}.".format(**report)
+    )
+    for title, cell, shown in (
+        ("Mean and standard error (beta 0 is the Gaussian NLL)", level, results),
+        (f"Paired difference from beta {results[0]['beta']:g} (95% interval)", change, results[1:]),
+    ):
+        if shown:
+            print(f"\n{title}")
+            rows = [[f"{r['beta']:g}", *(cell(r[name]) for name in METRICS)] for r in shown]
+            output.print_table(["beta", *METRICS.values()], rows)
+    print(f"\n{report['replicates']}")
+    if diverged := sum(result["diverged"] for result in results):
+        print(f"{diverged} runs diverged and are left out.")

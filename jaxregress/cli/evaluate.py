@@ -1,0 +1,105 @@
+"""`jaxregress evaluate`: score a model, over all rows and by group."""
+
+from argparse import Namespace
+from collections import Counter
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from jaxregress.cli import output, tables
+from jaxregress.core import checks
+from jaxregress.tabular.distribution import PredictiveDistribution
+from jaxregress.tabular.estimator import HeteroscedasticRegressor
+from jaxregress.tabular.names import fold
+from jaxregress.tabular.scoring import scorer
+from jaxregress.tabular.table import as_text, kind_of
+
+MAX_GROUPS, BINS = 30, 8
+
+
+def run(options: Namespace) -> None:
+    checks.probability("--coverage", options.coverage)
+    output.check_plot(options.plot, options.table, options.model)
+    model = HeteroscedasticRegressor.load(options.model)
+    data = tables.for_model(options, model, options.by)
+    predictions = model.predict_distribution(data.features).by_target()
+    groups = {} if data.extra is None else _groups(data.extra)
+    report = {}
+    for name, predicted, y in zip(
+        model.target_names_, predictions, data.targets.columns, strict=True
+    ):
+        score = scorer(predicted, y, options.coverage)
+        by_group = {
+            label: score(rows) for label, rows in groups.items() if (rows & ~np.isnan(y)).any()
+        }
+        by_group = {label: _judged(scores, options.coverage) for label, scores in by_group.items()}
+        report[name] = _judged(score(), options.coverage) | {"groups": by_group}
+    if options.json:
+        sizes = {"rows": data.features.rows, "left_out": data.left_out}
+        output.print_json(sizes | {"stated_coverage": options.coverage, "scores": report})
+    else:
+        output.print_rows_used(data.features.rows, data.left_out)
+        for name, scores in report.items():
+            print()
+            output.print_scores(
+                name, [("all rows", scores), *scores["groups"].items()], options.coverage
+            )
+    if options.plot:
+        with output.figure(options.plot, 10, 6.4 * len(predictions)) as figure:
+            panels = figure.subfigures(len(predictions), squeeze=False)[:, 0]
+            for panel, *target in zip(
+                panels, report, predictions, data.targets.columns, strict=True
+            ):
+                _draw(panel, data, options.coverage, *target)
+
+
+def _judged(scores: dict[str, Any], stated: float) -> dict[str, Any]:
+    """Mark coverage that is off by more than chance and by more than a fifth of the misses."""
+    rows, found = scores["rows"], scores["coverage"]
+    hits, matters = round(rows * found), abs(found - stated) > (1 - stated) / 5
+    narrow = matters and special.bdtr(hits, rows, stated) < 0.005
+    wide = matters and special.bdtrc(hits - 1, rows, stated) < 0.005
+    return scores | {"verdict": "too narrow" if narrow else "too wide" if wide else ""}
+
+
+def _groups(column: np.ndarray) -> dict[str, np.ndarray]:
+    """Masks of rows: each common label, each of a few values, or ranges of about equal size."""
+    if kind_of(column) == "category":
+        keys = np.array([fold(value or "") for value in column], object)
+        common = [key for key, _ in Counter(keys).most_common(MAX_GROUPS) if key]
+        groups, missing = {key: keys == key for key in sorted(common)}, keys == ""
+        groups["(others)"] = ~np.any([missing, *groups.values()], axis=0)
+        return groups | {"(missing)": missing}
+    missing = np.isnan(column)
+    present = np.sort(column[~missing])
+    starts = np.unique(present)
+    if len(starts) > MAX_GROUPS:
+        starts = np.unique(present[np.arange(BINS) * len(present) // BINS])
+    bins, groups = np.searchsorted(starts, column, side="right") - 1, {}
+    for number in range(len(starts)):
+        rows = (bins == number) & ~missing
+        ends = np.unique([column[rows].min(), column[rows].max()])
+        dated = kind_of(ends) == "date"
+        groups[" to ".join(np.datetime_as_string(ends, "auto") if dated else as_text(ends))] = rows
+    return groups | {"(missing)": missing}
+
+
+def _draw(
+    panel: Any,
+    data: tables.Labelled,
+    coverage: float,
+    name: str,
+    predicted: PredictiveDistribution,
+    y: np.ndarray,
+) -> None:
+    from jaxregress import plots
+
+    axes = panel.subplots(2, 2).ravel()
+    features, x, x_label = data.features, None, "rows, by predicted mean"
+    if features.kinds in (("number",), ("date",)):
+        x, x_label = features.columns[0], features.names[0]
+    plots.bands(predicted, y, x=x, coverage=coverage, x_label=x_label, y_label=name, ax=axes[0])
+    plots.predicted_against_actual(predicted, y, coverage=coverage, label=name, ax=axes[1])
+    plots.calibration(predicted, y, ax=axes[2])
+    plots.along_stream(predicted, y, coverage=coverage, ax=axes[3])

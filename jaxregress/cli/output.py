@@ -1,0 +1,82 @@
+"""Reports on standard output, and the files that commands write."""
+
+import json
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from jaxregress.files import check_writable, replacing
+
+_PICTURES = (".png", ".svg", ".pdf", ".jpg")
+
+
+def check_output(path: Path | None, *inputs: Path | None) -> None:
+    """Before any work: refuse a path that cannot be written, or that names an input."""
+    if path is not None:
+        check_writable(path)
+        if path.exists() and any(other and path.samefile(other) for other in inputs):
+            raise ValueError(f"{path} is an input of this command; write to another file")
+
+
+def check_plot(path: Path | None, *inputs: Path | None) -> None:
+    check_output(path, *inputs)
+    if path is not None and path.suffix.lower() not in _PICTURES:
+        raise ValueError(f"cannot tell the format of {path}: end it in .png, .svg or .pdf")
+
+
+@contextmanager
+def figure(path: Path, width: float, height: float) -> Iterator[Any]:
+    """Yield a matplotlib figure, and save it when the block ends."""
+    from matplotlib.figure import Figure
+
+    drawing = Figure((width, height), dpi=110, layout="constrained")
+    yield drawing
+    with replacing(path) as scratch:
+        drawing.savefig(scratch, format=path.suffix[1:].lower())
+
+
+def locked(path: Path) -> Any:
+    """A lock for changing a model file; other commands wait their turn."""
+    from filelock import FileLock
+
+    target = path.resolve()
+    return FileLock(target.with_name(f".{target.name}.lock"))
+
+
+def print_json(report: dict[str, Any]) -> None:
+    def plain(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: plain(item) for key, item in value.items()}
+        if isinstance(value, list | tuple):
+            return [plain(item) for item in value]
+        return None if isinstance(value, float) and not math.isfinite(value) else value
+
+    print(json.dumps(plain(report), indent=2))
+
+
+def print_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+    lines = [[c if c.isprintable() else repr(c) for c in row] for row in (header, *rows)]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    for line in lines:
+        print("  ".join(map(str.ljust, line, widths)).rstrip())
+
+
+def print_scores(title: str, groups: Sequence[tuple[str, dict[str, Any]]], coverage: float) -> None:
+    header = title, "rows", "RMSE", "NLL", f"in {100 * coverage:g}% interval", "width", ""
+    formats = {"rows": ",", "rmse": ".4g", "nll": ".3f", "coverage": ".1%", "width": ".4g"}
+    rows = [
+        [
+            label,
+            *(format(scores[name], form) for name, form in formats.items()),
+            scores.get("verdict", ""),
+        ]
+        for label, scores in groups
+    ]
+    print_table(header, rows)
+
+
+def print_rows_used(rows: int, left_out: dict[str, int]) -> None:
+    reasons = "".join(f"; {count:,} left out ({reason})" for reason, count in left_out.items())
+    print(f"{rows:,} rows used{reasons}.")

@@ -1,0 +1,123 @@
+"""A file's rows as the estimator takes them, for training or for a trained model."""
+
+from argparse import Namespace
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from jaxregress.cli.meaning import Interpreter
+from jaxregress.cli.reading import Sheet, open_sheet
+from jaxregress.tabular.names import find, fold
+from jaxregress.tabular.table import Kind, Table, finite, kind_of
+
+if TYPE_CHECKING:
+    from jaxregress.tabular.estimator import HeteroscedasticRegressor
+
+_TOTALS = ("total", "totals", "grand total", "sum")
+
+
+class Labelled(NamedTuple):
+    """Rows with their targets, in time order if a column gives one."""
+
+    features: Table
+    targets: Table
+    extra: np.ndarray | None  # one more column that was asked for
+    left_out: dict[str, int]  # rows, by reason
+    notes: dict[str, Any]  # how to read later tables
+
+
+def interpreter(sheet: Sheet, options: Namespace, notes: dict[str, Any]) -> Interpreter:
+    missing = [*notes.get("missing", ()), *options.missing]
+    return Interpreter(
+        sheet.delimiter, options.decimal, options.dates, missing, notes.get("styles", {})
+    )
+
+
+def model_columns(sheet: Sheet, model: "HeteroscedasticRegressor") -> list[tuple[int, str, Any]]:
+    """Where the model's inputs are. One fitted on a bare array takes the first columns."""
+    names, kinds, named = model.schema_
+    if not named and len(sheet.names) < len(names):
+        raise ValueError(f"the model needs {len(names)} columns; the table has {len(sheet.names)}")
+    positions = [find(name, sheet.names) for name in names] if named else range(len(names))
+    return list(zip(positions, names, kinds, strict=True))
+
+
+def for_training(options: Namespace, targets: Sequence[str], time: str | None = None) -> Labelled:
+    sheet = open_sheet(options.table, targets)
+    wanted, dropped, labels = (
+        [find(name, sheet.names) for name in names]
+        for names in (targets, options.drop, options.category)
+    )
+    inputs: list[tuple[int, str, Kind | None]] = [
+        (i, name.strip(), "category" if i in labels else None)
+        for i, name in enumerate(sheet.names)
+        if name.strip() and i not in wanted + dropped
+    ]
+    if not inputs:
+        raise ValueError(f"{sheet.path} has no column left to predict from")
+    names = [sheet.names[i].strip() for i in dict.fromkeys(wanted)]
+    return _read(sheet, options, {"time": time}, inputs, names, None)
+
+
+def for_model(
+    options: Namespace, model: "HeteroscedasticRegressor", extra: str | None = None
+) -> Labelled:
+    sheet = open_sheet(options.table, model.schema_.names)
+    return _read(
+        sheet, options, model.notes_, model_columns(sheet, model), model.target_names_, extra
+    )
+
+
+def _read(
+    sheet: Sheet,
+    options: Namespace,
+    notes: dict[str, Any],
+    inputs: Sequence[tuple[int, str, Kind | None]],
+    targets: Sequence[str],
+    extra: str | None,
+) -> Labelled:
+    cells, reader = pa.concat_tables(sheet.batches), interpreter(sheet, options, notes)
+    left_out = {"it is a total": int(_ends_with_total(cells))}
+    cells = cells.slice(0, len(cells) - left_out["it is a total"])
+    columns = [*inputs, *((find(name, sheet.names), name, "number") for name in targets)]
+    values = dict(zip((i for i, _, _ in columns), reader.read(cells, columns), strict=True))  # type: ignore[arg-type]
+
+    def column(name: str) -> np.ndarray:
+        i, reader.rows = find(name, sheet.names), 0
+        return values[i] if i in values else reader.read(cells, [(i, name, None)])[0]
+
+    features = Table(tuple(name for _, name, _ in inputs), [values[i] for i, _, _ in inputs])
+    known = Table(tuple(targets), list(map(column, targets)))
+    keep = ~np.isnan(finite(known).columns).all(axis=0)
+    left_out["no target"] = int((~keep).sum())
+    rows = np.flatnonzero(keep)
+    if notes.get("time"):
+        time = column(notes["time"])
+        if kind_of(time) == "category":
+            raise ValueError(f"--time needs numbers or dates, but column {notes['time']!r} is text")
+        left_out["no time"] = int(np.isnan(time[rows]).sum())
+        rows = rows[~np.isnan(time[rows])]
+        rows = rows[time[rows].argsort(kind="stable")]
+    if not len(rows):
+        raise ValueError(
+            f"{sheet.path} has no row with a value for {', '.join(map(repr, targets))}"
+        )
+    return Labelled(
+        finite(features).take(rows),
+        known.take(rows),
+        column(extra)[rows] if extra else None,
+        {reason: count for reason, count in left_out.items() if count},
+        {"time": notes.get("time"), "missing": reader.missing, "styles": reader.styles},
+    )
+
+
+def _ends_with_total(cells: pa.Table) -> bool:
+    """Whether the last row starts with a word like Total, which no other row has there."""
+    for column in cells.columns if len(cells) > 2 else ():
+        if last := fold(str(column[-1].as_py() or "")):
+            return (
+                last.rstrip(":") in _TOTALS and column.index(column[-1]).as_py() == len(cells) - 1
+            )
+    return False

@@ -1,0 +1,55 @@
+"""`jaxregress update`: score a model on new rows, then adapt it to them."""
+
+import hashlib
+from argparse import Namespace
+
+import numpy as np
+
+from jaxregress.cli import output, tables
+from jaxregress.tabular.estimator import HeteroscedasticRegressor
+from jaxregress.tabular.names import fold
+from jaxregress.tabular.scoring import scorer
+
+
+def run(options: Namespace) -> None:
+    destination = options.out or options.model
+    output.check_output(destination, options.table)
+    options.model.stat()  # a missing model should leave no lock file behind
+    with output.locked(destination):
+        model = HeteroscedasticRegressor.load(options.model)
+        data = tables.for_model(options, model)
+        digest = _digest(data)
+        if digest == model.notes_.get("last_update") and not options.force:
+            raise ValueError(
+                f"{options.model} learnt these rows in its last update; pass --force to count them again"
+            )
+        before = model.predict_distribution(data.features).by_target()
+        model.partial_fit(data.features, data.targets, delay=options.delay)
+        model.notes_["last_update"] = digest
+        model.save(destination)
+
+    targets = zip(model.target_names_, before, data.targets.columns, strict=True)
+    scores = {
+        name: scorer(predicted, y)() for name, predicted, y in targets if not np.isnan(y).all()
+    }
+    if options.json:
+        sizes = {"rows": data.features.rows, "left_out": data.left_out}
+        return output.print_json(sizes | {"before": scores, "rows_seen": model.rows_seen_})
+    output.print_rows_used(data.features.rows, data.left_out)
+    print()
+    output.print_scores("before learning", list(scores.items()), 0.9)
+    print(f"\nThe model has now adapted to {model.rows_seen_:,} rows.")
+    return print(
+        f"Its intervals suit predictions {options.delay + 1:,} row(s) ahead; --delay changes that."
+    )
+
+
+def _digest(data: tables.Labelled) -> str:
+    """Of the values, so that the same rows count as a repeat in any file or spelling."""
+    digest = hashlib.sha256()
+    for column in (*data.features.columns, *data.targets.columns):
+        if column.dtype == object:
+            digest.update("\0".join(fold(value or "") for value in column).encode())
+        else:
+            digest.update(np.isnan(column).tobytes() + column[~np.isnan(column)].tobytes())
+    return digest.hexdigest()

@@ -1,0 +1,163 @@
+"""Figures of results. Each function draws on `ax`, by default a new one, and returns it.
+
+`prediction` is for one target: a `PredictiveDistribution`, a head's `Prediction`, or anything
+else with a `mean` and a `std`. Targets that are NaN are left out.
+"""
+
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from numpy.typing import ArrayLike
+from scipy import special
+
+from jaxregress import metrics
+from jaxregress.results import SweepResult
+
+BLUE, ORANGE, GREY = "#1f6fb2", "#d95f02", "#555555"
+MAX_POINTS = 3000  # more would only blot the picture
+
+
+def bands(
+    prediction: Any,
+    y: ArrayLike,
+    *,
+    x: ArrayLike | None = None,
+    coverage: float = 0.9,
+    x_label: str = "",
+    y_label: str = "",
+    ax: Axes | None = None,
+) -> Axes:
+    """The mean and its interval along `x`, with the targets. Without `x`, rows go by their mean."""
+    actual, mean, lower, upper = _columns(prediction, y, coverage)
+    along = mean.argsort().argsort() if x is None else np.ravel(x)
+    rows = along.argsort()[:: _stride(along)]
+    ax = _axes(ax, x_label, y_label)
+    label = f"{100 * coverage:g}% interval"
+    ax.fill_between(along[rows], lower[rows], upper[rows], color=BLUE, alpha=0.2, lw=0, label=label)
+    ax.plot(along[rows], actual[rows], ".", color=GREY, ms=3, alpha=0.6, label="actual")
+    ax.plot(along[rows], mean[rows], color=BLUE, lw=1.5, label="mean")
+    ax.legend(frameon=False, loc="upper left")
+    return ax
+
+
+def predicted_against_actual(
+    prediction: Any, y: ArrayLike, *, coverage: float = 0.9, label: str = "", ax: Axes | None = None
+) -> Axes:
+    """Each row's mean against its target, marking those outside their interval."""
+    columns = _columns(prediction, y, coverage)
+    actual, mean, lower, upper = columns[:, :: _stride(columns[0])]
+    missed = (actual < lower) | (actual > upper)
+    ax = _axes(ax, f"predicted {label}", f"actual {label}")
+    ax.plot(
+        mean[~missed], actual[~missed], ".", color=BLUE, ms=3, alpha=0.5, label="inside interval"
+    )
+    ax.plot(mean[missed], actual[missed], ".", color=ORANGE, ms=4, label="outside")
+    ax.axline((mean[0], mean[0]), slope=1, color=GREY, lw=1)
+    ax.legend(frameon=False, loc="upper left")
+    return ax
+
+
+def calibration(prediction: Any, y: ArrayLike, *, ax: Axes | None = None) -> Axes:
+    """The coverage found against the coverage stated, with the range that chance allows."""
+    actual, mean, *_ = _columns(prediction, y, 0.5)
+    if hasattr(prediction, "cdf"):
+        ranks = np.ravel(prediction.cdf(actual.reshape(prediction.mean.shape)))
+    else:
+        ranks = special.ndtr((actual - mean) / np.ravel(prediction.std))
+    needed = np.sort(abs(2 * ranks - 1)[~np.isnan(actual)])
+    stated = np.linspace(0, 1, 101)
+    chance = 1.96 * np.sqrt(stated * (1 - stated) / len(needed))
+    ax = _axes(ax, "stated coverage", "found coverage")
+    ax.fill_between(
+        stated, stated - chance, stated + chance, color=GREY, alpha=0.25, lw=0.5, label="calibrated"
+    )
+    ax.plot(stated, needed.searchsorted(stated, "right") / len(needed), color=BLUE, label="model")
+    ax.set(xlim=(0, 1), ylim=(0, 1))
+    ax.legend(frameon=False, loc="upper left")
+    return ax
+
+
+def along_stream(
+    prediction: Any,
+    y: ArrayLike,
+    *,
+    coverage: float = 0.9,
+    window: int | None = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """Coverage and RMSE over a moving window of rows, by default a tenth of them."""
+    columns = _columns(prediction, y, coverage)
+    rows = np.flatnonzero(~np.isnan(columns[0]))
+    actual, mean, lower, upper = columns[:, rows]
+    size = min(window or max(len(rows) // 10, 20), len(rows))
+
+    def moving(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        sums = np.concatenate([[0], values.cumsum()])
+        return rows[size - 1 :: _stride(rows)], ((sums[size:] - sums[:-size]) / size)[
+            :: _stride(rows)
+        ]
+
+    ax = _axes(ax, "row", f"coverage of the last {size:,} rows")
+    ax.axhline(coverage, color=BLUE, lw=1, ls=":")
+    ax.plot(*moving((lower <= actual) & (actual <= upper)), color=BLUE)
+    ax.set_ylim(0, 1.02)
+    ax.yaxis.label.set_color(BLUE)
+    where, squared = moving((actual - mean) ** 2)
+    errors = ax.twinx()
+    errors.plot(where, np.sqrt(squared), color=ORANGE, lw=1)
+    errors.set_ylim(0, 2 * np.sqrt(squared.max()) or 1)
+    errors.set_ylabel("RMSE", color=ORANGE)
+    errors.spines["top"].set_visible(False)
+    return ax
+
+
+def paired_differences(runs: SweepResult, metric: str = "nll", *, ax: Axes | None = None) -> Axes:
+    """Each run minus its pair at the first beta, with the mean and its 95% interval."""
+    estimate = runs.paired(metric)
+    values = np.where(runs.diverged, np.nan, runs.metrics[metric])
+    differences = values - values[..., :1, :, :]
+    ax = _axes(ax, "", f"{metric.upper()}, minus that at beta {runs.betas[0]:g}")
+    ax.axhline(0, color=GREY, lw=1)
+    labels: list[str] = []
+    for b, r in np.ndindex(estimate.mean.shape):
+        if b or len(runs.betas) == 1:
+            points, at = differences[..., b, r, :].ravel(), len(labels)
+            ax.plot(at + np.linspace(-0.2, 0, len(points)), points, ".", color=GREY, alpha=0.6)
+            half_width = estimate.upper[b, r] - estimate.mean[b, r]
+            ax.errorbar(at + 0.1, estimate.mean[b, r], half_width, fmt="o", color=BLUE, capsize=4)
+            rate = f"\nrate {runs.learning_rates[r]:g}" * (len(runs.learning_rates) > 1)
+            labels.append(f"beta {runs.betas[b]:g}{rate}")
+    ax.set_xticks(range(len(labels)), labels)
+    ax.set_xlim(-0.6, len(labels) - 0.4)
+    return ax
+
+
+def _columns(prediction: Any, y: ArrayLike, coverage: float) -> np.ndarray:
+    """The rows' targets, means, and lower and upper bounds."""
+    mean = np.asarray(prediction.mean)
+    if not 0 < len(mean) == mean.size == np.size(y):
+        raise ValueError(
+            f"a plot shows one target of one or more rows; the prediction has shape {mean.shape} "
+            f"and y has {np.shape(y)}"
+        )
+    if hasattr(prediction, "interval"):
+        bounds = prediction.interval(coverage)
+    else:
+        bounds = metrics.interval(mean, np.asarray(prediction.std), coverage)
+    return np.array([np.ravel(values) for values in (y, mean, *bounds)], float)
+
+
+def _stride(values: np.ndarray) -> int:
+    return -(-len(values) // MAX_POINTS)
+
+
+def _axes(ax: Axes | None, x_label: str, y_label: str) -> Axes:
+    if ax is None:
+        from matplotlib import pyplot  # it starts a backend, which a given `ax` does not need
+
+        ax = pyplot.subplots(layout="constrained")[1]
+    ax.set_xlabel(x_label, parse_math=False, usetex=False)  # names are text, never markup
+    ax.set_ylabel(y_label, parse_math=False, usetex=False)
+    ax.spines[["top", "right"]].set_visible(False)
+    return ax
