@@ -18,7 +18,7 @@ def network(inputs=1, hidden=(64, 64)):
     return nn.Sequential(*layers, nn.Linear(widths[-1], 2))
 
 
-def _descend(net, optimizer, batches, beta=0.5):
+def descend(net, optimizer, batches, beta=0.5):
     for x, y in batches:
         optimizer.zero_grad()
         beta_nll(*net(x).chunk(2, dim=-1), y, beta).backward()
@@ -31,7 +31,7 @@ def loader_loop(x, y, beta=0.5):
     optimizer = torch.optim.Adam(net.parameters(), lr=1e-3)
     loader = DataLoader(TensorDataset(x, y), batch_size=BATCH, shuffle=True)
     for _ in range(EPOCHS):
-        _descend(net, optimizer, loader, beta)
+        descend(net, optimizer, loader, beta)
     return net
 
 
@@ -41,7 +41,7 @@ def tuned_loop(x, y, hidden=(64, 64), epochs=EPOCHS, batch=BATCH):
     optimizer = torch.optim.Adam(net.parameters(), lr=1e-3, fused=True)
     for _ in range(epochs):
         order = torch.randperm(len(x), device=x.device)
-        _descend(net, optimizer, zip(x[order].split(batch), y[order].split(batch), strict=True))
+        descend(net, optimizer, zip(x[order].split(batch), y[order].split(batch), strict=True))
     return next(net.parameters()).sum().item()  # waits for the device
 
 
@@ -63,16 +63,16 @@ def stacked_loop(x, y, runs):
     for _ in range(EPOCHS):
         order = torch.rand(runs, len(x), device=x.device).argsort(dim=1)
         batches = zip(x[order].split(BATCH, dim=1), y[order].split(BATCH, dim=1), strict=True)
-        _descend(net, optimizer, batches)
+        descend(net, optimizer, batches)
     return layers[0][0].sum().item()
 
 
 class PlainHead:
     """The normal equations with an intercept, factorised for each prediction."""
 
-    def __init__(self, width, noise=0.01, forgetting=1.0, device="cpu"):
+    def __init__(self, width, noise=0.01, forgetting=1.0, device="cpu", outputs=1):
         self.precision = torch.eye(width + 1, device=device)
-        self.shift = torch.zeros(width + 1, 1, device=device)
+        self.shift = torch.zeros(width + 1, outputs, device=device)
         self.noise, self.forgetting = noise, forgetting
 
     def partial_fit(self, x, y):

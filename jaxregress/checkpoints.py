@@ -54,7 +54,7 @@ class RunFolder:
                 ]
             except (safetensors.SafetensorError, KeyError, ValueError) as error:
                 raise ValueError(f"{self._file(run)} is damaged; delete it to redo it") from error
-        return self.tree.unflatten(self._agree(leaves))
+        return jax.tree.unflatten(self.tree, self._agree(leaves))
 
     def _file(self, run: int) -> Path:
         return self.path / f"run-{run:06d}.safetensors"

@@ -31,7 +31,7 @@ def mesh_of(array: Any) -> Mesh | None:
     if not isinstance(array, jax.Array):
         return None
     sharding: Any = (jax.typeof(array) if isinstance(array, jax.core.Tracer) else array).sharding
-    return sharding.mesh if isinstance(sharding, NamedSharding) and any(sharding.spec) else None  # type: ignore[return-value]
+    return sharding.mesh if any(getattr(sharding, "spec", ())) else None
 
 
 def over_rows(function: Callable[..., Any], mesh: Mesh, out: PartitionSpec, *arguments: Any) -> Any:
@@ -140,7 +140,7 @@ def _on_mesh(job: Job, shared: Any, inputs: Sequence[Any], mesh: Mesh) -> Iterat
     for first in range(0, len(inputs), size):
         leaves, tree = jax.tree.flatten(jax.device_get(compiled(shared, chunk(first, size))))
         for i in range(min(size, len(inputs) - first)):
-            yield tree.unflatten([leaf[i] for leaf in leaves])
+            yield jax.tree.unflatten(tree, [leaf[i] for leaf in leaves])
 
 
 def capacity(mesh: Mesh) -> tuple[int, float]:

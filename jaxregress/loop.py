@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -14,7 +14,7 @@ from jaxregress import hashing, metrics
 from jaxregress.core import checks
 from jaxregress.step import Objective, Rows, TrainState, Variables, descend, start
 
-Optimizer = optax.GradientTransformation | Callable[..., optax.GradientTransformation]
+Optimizer: TypeAlias = optax.GradientTransformation | Callable[..., optax.GradientTransformation]
 
 _PREDICT_ROWS = 4096  # bounds the activations that scoring holds at once
 
@@ -48,17 +48,17 @@ class Recipe:
 
 
 class Subset(NamedTuple):
-    """The rows `index[:size]`. Padding the index lets subsets of any size share a compilation."""
+    """The row numbers `rows[:size]`. Padding them lets subsets of any size share a program."""
 
-    index: Array
-    size: Array
+    rows: Any
+    size: Any
 
 
 class Setting(NamedTuple):
     """What differs from run to run."""
 
-    key: Array
-    beta: Array | None
+    key: Any
+    beta: Any
     learning_rate: Any
     training: Subset | None = None  # None: every row
     validation: Subset | None = None
@@ -88,14 +88,14 @@ def run_epoch(
     repeat real rows at weight 0.
     """
     subset = setting.training
-    capacity = len(rows.x if subset is None else subset.index)
+    capacity = len(rows.x if subset is None else subset.rows)
     n = capacity if subset is None else subset.size
     most_steps, steps = -(-capacity // recipe.batch_size), -(-n // recipe.batch_size)
     slots = -(-capacity // most_steps) if subset is None else min(recipe.batch_size, capacity)
 
     positions = jnp.arange(most_steps)[:, None] + steps * jnp.arange(slots)
     order = hashing.shuffle(hashing.random_bits(state.key, state.step), positions % n, n)
-    order = order if subset is None else subset.index[order]
+    order = order if subset is None else subset.rows[order]
     shares = (positions < n) * (steps / n / _mean_weight(rows, subset))
     optimizer = recipe.transformation(setting.learning_rate)
 
@@ -119,7 +119,7 @@ def _mean_weight(rows: Rows, subset: Subset | None) -> Array | float:
         return 1.0
     if subset is None:
         return rows.weights.mean()
-    return metrics.average(rows.weights[subset.index], jnp.arange(len(subset.index)) < subset.size)
+    return metrics.average(rows.weights[subset.rows], jnp.arange(len(subset.rows)) < subset.size)
 
 
 def predict(objective: Objective, variables: Variables, x: Array) -> tuple[Array, Array]:
@@ -141,13 +141,13 @@ def select(rows: Rows, subset: Subset | None) -> Rows:
     """The subset's rows, with its padding at weight 0."""
     if subset is None:
         return rows if rows.weights is None else rows.take(jnp.arange(len(rows.x)))
-    x, y, weights = rows.take(subset.index)
+    x, y, weights = rows.take(subset.rows)
     real = (jnp.arange(len(x)) < subset.size)[:, None]
     return Rows(x, y, real * (1.0 if weights is None else weights))
 
 
 def score(objective: Objective, variables: Variables, rows: Rows) -> dict[str, Array]:
-    """Validation metrics. `loss` is taken at beta 0, since beta-NLL's value rewards low variance."""
+    """Validation metrics. `loss` is at beta 0, since beta-NLL's value rewards low variance."""
     mean, log_var = predict(objective, variables, rows.x)
     std, y, weights = jnp.exp(log_var / 2), rows.y, rows.weights
     lower, upper = metrics.interval(mean, std, 0.9)
@@ -205,8 +205,8 @@ def _exploded(
 
     The losses clip the log-variance, so a run that blows up often stays finite.
     """
-    index = jnp.arange(min(256, len(rows.x if subset is None else subset.index)))
-    x, y, weights = rows.take(index if subset is None else subset.index[index % subset.size])
+    index = jnp.arange(min(256, len(rows.x if subset is None else subset.rows)))
+    x, y, weights = rows.take(index if subset is None else subset.rows[index % subset.size])
     untrained = metrics.rmse(objective.predict(before, x)[0], y, weights=weights)
     mean, log_var = objective.predict(after, x)
     typical_std = jnp.exp(metrics.average(jnp.broadcast_to(log_var, y.shape), weights) / 2)

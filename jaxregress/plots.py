@@ -34,8 +34,11 @@ def bands(
     rows = along.argsort()[:: _stride(along)]
     ax = _axes(ax, x_label, y_label)
     label = f"{100 * coverage:g}% interval"
-    ax.fill_between(along[rows], lower[rows], upper[rows], color=BLUE, alpha=0.2, lw=0, label=label)
-    ax.plot(along[rows], actual[rows], ".", color=GREY, ms=3, alpha=0.6, label="actual")
+    ax.fill_between(
+        along[rows], lower[rows], upper[rows], color=BLUE, alpha=0.25, lw=0, label=label
+    )
+    size = np.clip(60 / len(rows) ** 0.5, 1.2, 4)
+    ax.plot(along[rows], actual[rows], ".", color=GREY, ms=size, alpha=0.7, label="actual")
     ax.plot(along[rows], mean[rows], color=BLUE, lw=1.5, label="mean")
     ax.legend(frameon=False, loc="upper left")
     return ax

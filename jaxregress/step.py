@@ -55,7 +55,7 @@ class Objective:
         if beta is not None and self.default_beta is None:
             raise ValueError("beta was given, but the loss has no `beta` argument")
 
-    def flags(self, *, training: bool) -> dict[str, bool]:
+    def flags(self, *, training: bool) -> dict[str, Any]:
         names = inspect.signature(self.model.__call__).parameters
         return {name: on == training for name, on in _TRAINING_FLAGS.items() if name in names}
 

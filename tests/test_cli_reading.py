@@ -180,7 +180,7 @@ def test_an_accent_far_into_a_file(read, monkeypatch):
 @given(st.floats(-1e12, 1e12), st.sampled_from([",.", ".,", " ,", "'."]))
 def test_numbers_round_trip(value, marks):
     text = f"{value:,.4f}".translate(str.maketrans(",.", marks))
-    parsed = numerals.parse(pa.array([text]), "point" if marks[1] == "." else "comma")
+    parsed = numerals.parse(pa.array([text]))["point" if marks[1] == "." else "comma"]
     assert parsed[0] == float(f"{value:.4f}")
 
 

@@ -104,7 +104,9 @@ class AdaptiveBayesianHead(Float64Head):
         extra = {"epistemic_variance": epistemic, "aleatoric_variance": noise}
         return PredictiveBatch(point=mean, mean=mean, std=std, extra=extra)
 
-    def _rows(self, features: Any, targets: Any, weights: Any, missing_ok: bool) -> tuple[Any, ...]:
+    def _rows(
+        self, features: Any, targets: Any, weights: Any, missing_ok: bool
+    ) -> tuple[Any, Any, Any]:
         x = self._features(features).double()
         y, w = self._columns("y", targets, len(x)).double(), self._weights(weights, len(x))
         checked = y.nan_to_num(0, torch.inf, -torch.inf) if missing_ok else y

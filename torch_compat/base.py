@@ -93,7 +93,9 @@ class Float64Head(nn.Module):
 
     def _tensor(self, values: Any) -> Tensor:
         if not isinstance(values, Tensor):
-            values = torch.as_tensor(np.require(values, requirements="CW"))  # lists become float64
+            values = torch.as_tensor(
+                np.require(values, requirements=["C", "W"])
+            )  # lists become float64
         if values.requires_grad:
             values = values.detach()
         if values.device != self._home:

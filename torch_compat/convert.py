@@ -1,4 +1,4 @@
-"""Move heads and networks between JAX and torch. Unlike the rest of the package, this imports JAX."""
+"""Move heads and networks between JAX and torch. Only this module imports JAX."""
 
 import copy
 from collections.abc import Callable, Sequence

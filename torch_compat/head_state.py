@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from jaxregress.core import evidence, gram, head
+from jaxregress.core.gram import Cholesky
 from torch_compat import xp, xp_numpy
 from torch_compat.base import check_shapes
 
@@ -45,7 +46,7 @@ class HeadState:
     fitted: bool = False
     tunable: bool = True  # false if the targets' squares are unknown, as in torchregress's files
     rbf: tuple[Tensor, float] | None = None  # centres and gamma
-    _groups: list[gram.Cholesky] | None = field(default=None, init=False)
+    _groups: list[Cholesky] | None = field(default=None, init=False)
 
     def library(self, rows: int, *tensors: Any) -> tuple[Any, ...]:
         """The array namespace for a job of this many rows, then the tensors as its arrays.
@@ -56,14 +57,14 @@ class HeadState:
             return xp, *tensors
         return xp_numpy, *[None if tensor is None else tensor.numpy() for tensor in tensors]
 
-    def groups(self) -> list[gram.Cholesky]:
+    def groups(self) -> list[Cholesky]:
         """The posterior, factorised once for each noise variance."""
         if self._groups is None:
             size = self.prior.inputs + 1
             lib, data, prior = self.library(0, self.gram, self.prior.gram)
             groups = [gram.factorise(lib, data, prior, v, size, self.jitter) for v in self.noise]
             if len(groups) > 1:
-                groups = [gram.Cholesky(f, p[:, k : k + 1]) for k, (f, p) in enumerate(groups)]
+                groups = [Cholesky(f, p[:, k : k + 1]) for k, (f, p) in enumerate(groups)]
             self._groups = groups
         return self._groups
 
@@ -71,7 +72,7 @@ class HeadState:
     def factored(self) -> head.Factored:
         ones, width = self.prior.inputs, self.prior.mean.shape[1]
         centre = self.gram[ones, :ones] / self.gram[ones, ones].clamp(min=1e-300) * (width > ones)
-        groups = [gram.Cholesky(*map(torch.as_tensor, group)) for group in self.groups()]
+        groups = [Cholesky(*map(torch.as_tensor, group)) for group in self.groups()]
         post = gram.invert(xp, groups, centre.float().double(), centre.new_tensor(self.noise))
         return post._replace(root=post.root[..., :width])
 

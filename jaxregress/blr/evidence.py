@@ -1,6 +1,7 @@
 """The marginal likelihood, and the noise and prior that maximise it."""
 
 from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -47,9 +48,7 @@ def tune(state: State, *, prior: bool = True, shared_noise: bool = False) -> Sta
     )
     if shared_noise or state.out_features == 1:
         noise = jnp.full(jnp.shape(state.noise_variance), noise[0])
-    tuned = {"noise_variance": noise}
+    tuned: dict[str, Any] = {"noise_variance": noise}
     if prior:
         tuned |= {"prior_precision": precision, "prior_scale": jnp.ones_like(precision)}
-    return state._replace(
-        **{k: jnp.where(data.weight > 0, new, getattr(state, k)) for k, new in tuned.items()}  # type: ignore[arg-type]
-    )
+    return jax.tree.map(partial(jnp.where, data.weight > 0), state._replace(**tuned), state)

@@ -2,9 +2,11 @@
 
 import math
 from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.scipy.linalg import solve_triangular
 from jax.typing import ArrayLike
@@ -74,16 +76,16 @@ def _absorb(post: Posterior, x: Array, y: Array, w: Array) -> tuple[Posterior, A
     def in_blocks(array: Array) -> Array:
         return xp.pad_rows(array, blocks * size).reshape(blocks, size, *array.shape[1:])
 
-    def block(carry: tuple[Array, Array], data: tuple[Array, ...]) -> tuple[object, object]:
+    def block(carry: tuple[Array, Array], data: tuple[Array, ...]) -> tuple[Any, Any]:
         each_group = jax.vmap(_absorb_group, (0, 0, 0, None, 1, None), (0, 1))
         return each_group(*carry, post.noise_variance, *data)
 
     start = post.weights.reshape(groups, -1, design.shape[1]), post.root
     data = tuple(map(in_blocks, (design, targets, jnp.where(keep, w, 0))))
-    (weights, root), moments = jax.lax.scan(block, start, data)  # type: ignore[arg-type]
+    (weights, root), moments = jax.lax.scan(block, start, data)
     mean, variance = (
         jnp.where(finite, m.reshape(blocks * size, -1)[:rows], jnp.nan) for m in moments
-    )  # type: ignore[attr-defined]
+    )
     return post._replace(weights=weights.reshape(post.weights.shape), root=root), mean, variance
 
 
@@ -131,7 +133,7 @@ def stream(
     checks.forgetting("forgetting", forgetting)
     checks.forgetting("min_forgetting", min_forgetting)
     x, y, w = check_rows(features, targets, weights, state.in_features, state.out_features)
-    bound = min_forgetting if padding.traced(forgetting) else float(forgetting)  # type: ignore[arg-type]
+    bound = min_forgetting if padding.traced(forgetting) else float(np.asarray(forgetting))
     span = 1 if bound is None else _span_rows(bound)
     run = partial(_stream, forget_prior=forget_prior, span=span, fading=bound != 1)
     if len(x) and (padding.traced((state, forgetting)) or not padding.on_host(x, y, w)):

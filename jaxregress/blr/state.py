@@ -34,9 +34,9 @@ class State(NamedTuple):
     noise_variance: Array  # () or (outputs,)
 
     @property
-    def count(self) -> Array:
+    def count(self) -> Array:  # type: ignore[override]  # a tuple has a method of this name
         """The rows seen, faded by forgetting, without those skipped."""
-        return self.settled.count + self.recent.count
+        return self.settled.rows + self.recent.rows
 
     @property
     def total_weight(self) -> Array:
@@ -201,7 +201,7 @@ def fade(state: State, forgetting: ArrayLike, forget_prior: bool) -> State:
 
 def accept(state: State, recent: Summary, added: Array, skipped: Array) -> State:
     """Take an updated `recent` summary, and fold it into the settled one when that is due."""
-    recent = recent._replace(count=recent.count + added)
+    recent = recent._replace(rows=recent.rows + added)
     due = state.pending + 1 >= FOLD_EVERY
     settled, recent = jax.lax.cond(
         due,
@@ -236,4 +236,4 @@ def merge(a: State, b: State) -> State:
             f"and {sizes[1]}"
         )
     other = jax.tree.map(lambda leaf: leaf.astype(a.prior_mean.dtype), combine(b.settled, b.recent))
-    return accept(a, combine(a.recent, other), jnp.zeros_like(other.count), b.skipped)
+    return accept(a, combine(a.recent, other), jnp.zeros_like(other.rows), b.skipped)

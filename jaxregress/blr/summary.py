@@ -1,7 +1,7 @@
 """A square root of the data's weighted outer products, accurate in float32."""
 
 import math
-from functools import partial
+from functools import partial, reduce
 from itertools import combinations_with_replacement
 from typing import NamedTuple
 
@@ -31,7 +31,7 @@ class Summary(NamedTuple):
 
     centre: Array  # (in_features + outputs,), near the weighted mean
     factor: Array  # square, of size 1 + in_features + outputs
-    count: Array  # rows, faded by forgetting
+    rows: Array  # how many, faded by forgetting
 
     @property
     def weight(self) -> Array:
@@ -42,7 +42,7 @@ class Summary(NamedTuple):
         return self.factor + self.factor[:, :1] * jnp.pad(self.centre - centre, (1, 0))
 
     def faded(self, forgetting: ArrayLike) -> "Summary":
-        return Summary(self.centre, self.factor * jnp.sqrt(forgetting), self.count * forgetting)
+        return Summary(self.centre, self.factor * jnp.sqrt(forgetting), self.rows * forgetting)
 
 
 def empty(columns: int, dtype: DTypeLike) -> Summary:
@@ -70,17 +70,18 @@ def pooled_centre(*parts: Summary) -> Array:
     parts = jax.lax.stop_gradient(parts)
     total = sum(part.weight for part in parts)
     total = jnp.where(total > 0, total, 1)
-    return sum(
+    centres = (
         part.weight / total * part.centre + part.factor[0, 0] / total * part.factor[0, 1:]
         for part in parts
-    )  # type: ignore[return-value]
+    )
+    return reduce(jnp.add, centres)
 
 
 def combine(a: Summary, b: Summary) -> Summary:
     """The summary of both sets of rows. `b`'s factor may have any number of rows."""
     centre = pooled_centre(a, b)
     stacked = jnp.concatenate([a.factor_about(centre), b.factor_about(centre)])
-    return Summary(centre, triangularise(stacked), a.count + b.count)
+    return Summary(centre, triangularise(stacked), a.rows + b.rows)
 
 
 def usable(features: Array, targets: Array, weights: Array) -> Array:
@@ -112,7 +113,7 @@ def add_rows(
         skipped = _skipped(features, targets, weights).astype(summary.factor.dtype)
         return combine(summary, as_rows(features, targets, weights)), skipped
     batch, skipped = _summarise(features, targets, weights)
-    first = batch._replace(count=summary.count)
+    first = batch._replace(rows=summary.rows)
     return jax.lax.cond(summary.weight > 0, lambda: combine(summary, batch), lambda: first), skipped
 
 
@@ -147,10 +148,10 @@ def _summarise(features: Array, targets: Array, weights: Array) -> tuple[Summary
 
     def by_qr() -> tuple[Summary, Array]:
         # `vmap` runs both sides of a `cond`; a loop of no trips keeps this side free there too.
-        start = jax.tree.map(jnp.zeros_like, (quick, quick.count))
+        start = jax.tree.map(jnp.zeros_like, (quick, quick.rows))
         return jax.lax.fori_loop(0, jnp.where(accurate, 0, chunks), add, start)
 
-    return jax.lax.cond(accurate, lambda: (quick, quick.count), by_qr)
+    return jax.lax.cond(accurate, lambda: (quick, quick.rows), by_qr)
 
 
 @_summarise.defjvp

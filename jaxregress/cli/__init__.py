@@ -18,8 +18,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
     except (ValueError, OSError) as error:
-        from_system = isinstance(error, OSError) and error.filename
-        message = f"{error.filename}: {error.strerror}" if from_system else str(error)  # type: ignore[union-attr]
+        message = str(error)
+        if isinstance(error, OSError) and error.filename:
+            message = f"{error.filename}: {error.strerror}"
         print("jaxregress: error:", *message.splitlines(), file=sys.stderr)
         return 1
     except KeyboardInterrupt:

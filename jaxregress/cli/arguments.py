@@ -75,7 +75,7 @@ def parser() -> argparse.ArgumentParser:
         default=[0.0, 0.5],
         help="the first is the baseline (default: 0,0.5)",
     )
-    add("--epochs", type=int, metavar="N", help="(default: 80, or fewer past 40,000 rows)")
+    add("--epochs", type=int, metavar="N", help="(default: 80, or fewer past 30,000 training rows)")
     add("--plot", type=Path, metavar="FILE", help="draw the differences, as PNG, SVG or PDF")
 
     add = command("fit", "Train a model, and report how it does on held-out rows.").add_argument

@@ -13,7 +13,8 @@ from jaxregress.results import SweepResult
 from jaxregress.sweeps import sweep
 
 METRICS = {"nll": "NLL", "rmse": "RMSE", "crps": "CRPS", "coverage": "90% coverage"}
-MIN_ROWS = 8
+FOLDS, MIN_ROWS = 5, 10
+CROSS_VALIDATED_ROWS = 2000  # up to here, one split would say more about itself than about beta
 
 
 def run(options: Namespace) -> None:
@@ -21,22 +22,22 @@ def run(options: Namespace) -> None:
     checks.count("--seeds", options.seeds, maximum=100_000)
     if (options.table is None) != (options.target is None):
         raise ValueError("give a table and --target together, or neither")
-    training, validation, scale, left_out = _fan() if options.table is None else _table(options)
-    rows = len(training[0])
-    epochs = min(80, max(3, 2_400_000 // rows)) if options.epochs is None else options.epochs
-    runs = sweep(
-        HeteroscedasticMLP(),
-        *training,
-        seeds=range(options.seeds),
-        betas=options.betas,
-        epochs=epochs,
-        validation=validation,
-    )
+    x, y, splits, scales, sizes = _fan() if options.table is None else _table(options)
+    enough = min(80, max(3, 2_400_000 // len(splits[0][0])))
+    epochs = enough if options.epochs is None else options.epochs
+    grid = {"seeds": range(options.seeds), "betas": options.betas, "epochs": epochs}
+    if len(splits) == 1:
+        training, validation = splits[0]
+        data = {"x": x[training], "y": y[training], "validation": (x[validation], y[validation])}
+    else:
+        data, scales = {"x": x, "y": y, "splits": splits}, np.reshape(scales, (-1, 1, 1, 1))
+    runs = sweep(HeteroscedasticMLP(), **data, **grid)
     scores = {name: runs.metrics[name].astype(float) for name in METRICS}
-    scores |= {name: scale * scores[name] for name in ("rmse", "crps")}
-    runs = replace(runs, metrics=scores | {"nll": scores["nll"] + np.log(scale)})
-    sizes = {"training_rows": rows, "validation_rows": len(validation[0]), "left_out": left_out}
-    report = sizes | {"seeds": options.seeds, "epochs": epochs} | _figures(runs)
+    scores |= {name: scales * scores[name] for name in ("rmse", "crps")}
+    runs = replace(runs, metrics=scores | {"nll": scores["nll"] + np.log(scales)})
+    report = (
+        sizes | {"folds": len(splits), "seeds": options.seeds, "epochs": epochs} | _figures(runs)
+    )
     (output.print_json if options.json else _print)(report)
     if options.plot:
         from jaxregress import plots
@@ -51,11 +52,11 @@ def _fan() -> tuple[Any, ...]:
     rng = np.random.default_rng(0)
     x = rng.uniform(-2, 2, (2000, 1))
     y = 2 * x + (0.15 + 0.45 * abs(x)) * rng.normal(size=x.shape)
-    return (x[:1500], y[:1500]), (x[1500:], y[1500:]), 1.0, {}
+    return x, y, [np.split(np.arange(2000), [1500])], [1.0], {"rows": 2000, "left_out": {}}
 
 
 def _table(options: Namespace) -> tuple[Any, ...]:
-    """A random quarter of the rows validates; the encoding and scaling see only the rest."""
+    """A copy of the table for each fold, encoded and scaled by that fold's training rows alone."""
     from jaxregress.cli.tables import for_training
     from jaxregress.tabular.encoding import fit_encoder
     from jaxregress.tabular.targets import linear_scale
@@ -66,21 +67,30 @@ def _table(options: Namespace) -> tuple[Any, ...]:
         raise ValueError(
             f"{options.table} has {len(y)} rows with a target; compare needs {MIN_ROWS}"
         )
-    held_out, kept = np.split(np.random.default_rng(0).permutation(len(y)), [len(y) // 4])
-    encoder, x = fit_encoder(data.features.take(kept), y[kept], np.arange(len(kept)) % 6)
-    target = linear_scale(y[kept])
-    validation = encoder.encode(data.features.take(held_out))[0], target.standardise(y[held_out])
-    return (x, target.standardise(y[kept])), validation, target.scale, data.left_out
+    labels = np.random.default_rng(0).permutation(len(y))
+    inputs, targets, splits, scales = [], [], [], []
+    for fold in range(FOLDS if len(y) <= CROSS_VALIDATED_ROWS else 1):
+        kept = labels % FOLDS != fold
+        encoder, x = fit_encoder(data.features.take(kept), y[kept], labels[kept] % FOLDS)
+        target = linear_scale(y[kept])
+        inputs += [x, encoder.encode(data.features.take(~kept))[0]]
+        targets += [target.standardise(y[kept]), target.standardise(y[~kept])]
+        splits.append(np.split(fold * len(y) + np.arange(len(y)), [kept.sum()]))
+        scales.append(target.scale)
+    width = max(x.shape[1] for x in inputs)
+    x = np.concatenate([np.pad(x, ((0, 0), (0, width - x.shape[1]))) for x in inputs])
+    return x, np.concatenate(targets), splits, scales, {"rows": len(y), "left_out": data.left_out}
 
 
 def _figures(runs: SweepResult) -> dict[str, Any]:
-    results = [
-        {"beta": beta, "diverged": int(runs.diverged[i].sum())} for i, beta in enumerate(runs.betas)
+    results: list[dict[str, Any]] = [
+        {"beta": beta, "diverged": int(runs.diverged[..., i, :, :].sum())}
+        for i, beta in enumerate(runs.betas)
     ]
     for name in METRICS:
         level, change = runs.summary(name), runs.paired(name)
         for i, result in enumerate(results):
-            result[name] = {  # type: ignore[assignment]
+            result[name] = {
                 "mean": level.mean[i, 0],
                 "standard_error": level.standard_error[i, 0],
                 "difference": change.mean[i, 0],
@@ -100,10 +110,8 @@ def _print(report: dict[str, Any]) -> None:
         return f"{figures['difference']:+.2g}{interval}"
 
     results = report["results"]
-    output.print_rows_used(report["training_rows"] + report["validation_rows"], report["left_out"])
-    print(
-        "Seeds: {seeds}. Epochs: {epochs}. Validation rows: {validation_rows:,}.".format(**report)
-    )
+    output.print_rows_used(report["rows"], report["left_out"])
+    print("Folds: {folds}. Seeds: {seeds}. Epochs: {epochs}.".format(**report))
     for title, cell, shown in (
         ("Mean and standard error (beta 0 is the Gaussian NLL)", level, results),
         (f"Paired difference from beta {results[0]['beta']:g} (95% interval)", change, results[1:]),

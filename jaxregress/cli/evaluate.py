@@ -48,10 +48,9 @@ def run(options: Namespace) -> None:
     if options.plot:
         with output.figure(options.plot, 10, 6.4 * len(predictions)) as figure:
             panels = figure.subfigures(len(predictions), squeeze=False)[:, 0]
-            for panel, *target in zip(
-                panels, report, predictions, data.targets.columns, strict=True
-            ):
-                _draw(panel, data, options.coverage, *target)
+            for i, name in enumerate(report):
+                y = data.targets.columns[i]
+                _draw(panels[i], data, options.coverage, name, predictions[i], y)
 
 
 def _judged(scores: dict[str, Any], stated: float) -> dict[str, Any]:

@@ -35,14 +35,13 @@ def run(options: Namespace) -> None:
     with output.locked(options.out):
         model.save(options.out)
 
+    styles: dict[str, str] = data.notes["styles"]
     used = set().union(*(ensemble.encoder.used() for ensemble in model.ensembles_))
     columns = [
-        _describe(name, column, data.notes["styles"].get(name), i in used)
-        for i, (name, column) in enumerate(
-            zip(data.features.names, data.features.columns, strict=True)
-        )
+        _describe(name, data.features.columns[i], styles.get(name, ""), i in used)
+        for i, name in enumerate(data.features.names)
     ]
-    held_out = {
+    held_out: dict[str, dict[str, Any]] = {
         name: scores | {"log_scale": ensemble.target.offset is not None}
         for name, scores, ensemble in zip(
             model.target_names_, model.held_out_, model.ensembles_, strict=True
@@ -62,9 +61,9 @@ def run(options: Namespace) -> None:
     return output.print_scores("held out", list(held_out.items()), 0.9)
 
 
-def _describe(name: str, column: np.ndarray, style: Any, used: bool) -> dict[str, Any]:
+def _describe(name: str, column: np.ndarray, style: str, used: bool) -> dict[str, Any]:
     kind = kind_of(column)
-    missing = np.equal(column, None) if kind == "category" else np.isnan(column)  # type: ignore[call-overload]
+    missing = ~column.astype(bool) if kind == "category" else np.isnan(column)
     note = "" if used else "ignored: its values are all the same, or all different"
     if used and kind == "category":
         note = f"{len(fit_levels(0, column[~missing]).levels)} levels that repeat"

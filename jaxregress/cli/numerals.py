@@ -26,18 +26,22 @@ def _bare(text: pa.Array) -> pa.Array:
     return text
 
 
-def parse(text: pa.Array, decimal: str) -> np.ndarray:
-    """The values; NaN where the text is missing or not a number with this decimal mark."""
+def parse(text: pa.Array) -> dict[str, np.ndarray]:
+    """The values under each decimal mark; NaN where the text is missing or not such a number."""
     bare = _bare(text)
-    bare = pc.if_else(pc.match_substring_regex(bare, pattern(decimal)), bare, None)
-    digits = pc.replace_substring_regex(bare, rf"{_MARKS[decimal][1]}|[ '\x{{2019}}+]", "")
-    values = pc.replace_substring(digits, ",", ".").cast(pa.float64()).to_numpy(False)
     percent = pc.ends_with(text, "%").fill_null(False).to_numpy(False)
-    return np.where(np.isinf(values), np.nan, values / np.where(percent, 100, 1))
+
+    def with_mark(decimal: str) -> np.ndarray:
+        valid = pc.if_else(pc.match_substring_regex(bare, pattern(decimal)), bare, None)
+        digits = pc.replace_substring_regex(valid, rf"{_MARKS[decimal][1]}|[ '\x{{2019}}+]", "")
+        values = pc.replace_substring(digits, ",", ".").cast(pa.float64()).to_numpy(False)
+        return np.where(np.isinf(values), np.nan, values / np.where(percent, 100, 1))
+
+    return {decimal: with_mark(decimal) for decimal in _MARKS}
 
 
-def parse_plain(cells: pa.Array) -> np.ndarray | None:
-    """The quick way, if every cell is empty or a plain number with a decimal point."""
+def plain(cells: pa.Array) -> np.ndarray | None:
+    """The values, if every raw cell is empty or a plain number with a decimal point."""
     try:
         values = pc.if_else(pc.equal(cells, ""), None, cells).cast(pa.float64()).to_numpy(False)
     except pa.ArrowInvalid:

@@ -33,9 +33,9 @@ def run(options: Namespace) -> None:
 
     def predicted() -> Iterator[pa.Table]:
         for batch in sheet.batches:
-            distribution = model.predict_distribution(
-                Table(model.schema_.names, reader.read(batch, inputs))
-            )
+            table = Table(model.schema_.names, [reader.read(batch, column) for column in inputs])
+            reader.rows_before += len(batch)
+            distribution = model.predict_distribution(table)
             parts = distribution.mean, distribution.std, *distribution.interval(options.coverage)
             added = np.stack(parts, axis=-1).reshape(len(batch), len(names)).T
             yield pa.table([*batch.columns, *added], names=[*sheet.names, *names])

@@ -51,12 +51,10 @@ def open_sheet(path: Path, expected: Collection[str]) -> Sheet:
 
 
 def _parquet(path: Path) -> Sheet:
-    import pyarrow.parquet
+    from pyarrow import parquet
 
     try:
-        file = pyarrow.parquet.ParquetFile(
-            pa.OSFile(str(path)), buffer_size=2**20, pre_buffer=False
-        )
+        file = parquet.ParquetFile(pa.OSFile(str(path)), buffer_size=2**20, pre_buffer=False)
     except (pa.ArrowException, OSError) as error:
         raise ValueError(f"{path} is not a readable Parquet file: {error}") from error
     schema = file.schema_arrow

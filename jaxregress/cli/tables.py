@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from jaxregress.cli.meaning import Interpreter
+from jaxregress.cli.meaning import Column, Interpreter
 from jaxregress.cli.reading import Sheet, open_sheet
 from jaxregress.tabular.names import find, fold
-from jaxregress.tabular.table import Kind, Table, finite, kind_of
+from jaxregress.tabular.table import Table, finite, kind_of
 
 if TYPE_CHECKING:
     from jaxregress.tabular.estimator import HeteroscedasticRegressor
@@ -35,13 +35,13 @@ def interpreter(sheet: Sheet, options: Namespace, notes: dict[str, Any]) -> Inte
     )
 
 
-def model_columns(sheet: Sheet, model: "HeteroscedasticRegressor") -> list[tuple[int, str, Any]]:
+def model_columns(sheet: Sheet, model: "HeteroscedasticRegressor") -> list[Column]:
     """Where the model's inputs are. One fitted on a bare array takes the first columns."""
     names, kinds, named = model.schema_
     if not named and len(sheet.names) < len(names):
         raise ValueError(f"the model needs {len(names)} columns; the table has {len(sheet.names)}")
     positions = [find(name, sheet.names) for name in names] if named else range(len(names))
-    return list(zip(positions, names, kinds, strict=True))
+    return list(map(Column, positions, names, kinds))
 
 
 def for_training(options: Namespace, targets: Sequence[str], time: str | None = None) -> Labelled:
@@ -50,8 +50,8 @@ def for_training(options: Namespace, targets: Sequence[str], time: str | None = 
         [find(name, sheet.names) for name in names]
         for names in (targets, options.drop, options.category)
     )
-    inputs: list[tuple[int, str, Kind | None]] = [
-        (i, name.strip(), "category" if i in labels else None)
+    inputs = [
+        Column(i, name.strip(), "category" if i in labels else None)
         for i, name in enumerate(sheet.names)
         if name.strip() and i not in wanted + dropped
     ]
@@ -74,21 +74,23 @@ def _read(
     sheet: Sheet,
     options: Namespace,
     notes: dict[str, Any],
-    inputs: Sequence[tuple[int, str, Kind | None]],
+    inputs: Sequence[Column],
     targets: Sequence[str],
     extra: str | None,
 ) -> Labelled:
     cells, reader = pa.concat_tables(sheet.batches), interpreter(sheet, options, notes)
     left_out = {"it is a total": int(_ends_with_total(cells))}
     cells = cells.slice(0, len(cells) - left_out["it is a total"])
-    columns = [*inputs, *((find(name, sheet.names), name, "number") for name in targets)]
-    values = dict(zip((i for i, _, _ in columns), reader.read(cells, columns), strict=True))  # type: ignore[arg-type]
+    columns = [*inputs, *(Column(find(name, sheet.names), name, "number") for name in targets)]
+    values = {each.position: reader.read(cells, each) for each in columns}
 
     def column(name: str) -> np.ndarray:
-        i, reader.rows = find(name, sheet.names), 0
-        return values[i] if i in values else reader.read(cells, [(i, name, None)])[0]
+        i = find(name, sheet.names)
+        return values[i] if i in values else reader.read(cells, Column(i, name, None))
 
-    features = Table(tuple(name for _, name, _ in inputs), [values[i] for i, _, _ in inputs])
+    features = Table(
+        tuple(each.name for each in inputs), [values[each.position] for each in inputs]
+    )
     known = Table(tuple(targets), list(map(column, targets)))
     keep = ~np.isnan(finite(known).columns).all(axis=0)
     left_out["no target"] = int((~keep).sum())

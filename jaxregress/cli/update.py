@@ -21,7 +21,8 @@ def run(options: Namespace) -> None:
         digest = _digest(data)
         if digest == model.notes_.get("last_update") and not options.force:
             raise ValueError(
-                f"{options.model} learnt these rows in its last update; pass --force to count them again"
+                f"{options.model} learnt these rows in its last update; pass --force to count "
+                "them again"
             )
         before = model.predict_distribution(data.features).by_target()
         model.partial_fit(data.features, data.targets, delay=options.delay)
@@ -38,10 +39,9 @@ def run(options: Namespace) -> None:
     output.print_rows_used(data.features.rows, data.left_out)
     print()
     output.print_scores("before learning", list(scores.items()), 0.9)
+    ahead = f"{options.delay + 1:,} rows ahead" if options.delay else "of the very next row"
     print(f"\nThe model has now adapted to {model.rows_seen_:,} rows.")
-    return print(
-        f"Its intervals suit predictions {options.delay + 1:,} row(s) ahead; --delay changes that."
-    )
+    return print(f"Its intervals suit predictions {ahead}; --delay changes that.")
 
 
 def _digest(data: tables.Labelled) -> str:

@@ -12,6 +12,8 @@ DF = 6.0
 
 _T_CONSTANT = special.betaln(0.5, DF / 2) + 0.5 * np.log(DF)
 MIN_VARIANCE = 1e-13  # of a standardised target; float32 resolves no less
+# Of (log level, power, log trust); it matters only for the smallest tables.
+_PRIOR_MEAN, _PRIOR_SD = np.array([0, 0.9, -0.5]), np.array([1.0, 0.3, 0.7])
 
 
 def _t_loss(squared_errors: np.ndarray, variance: np.ndarray) -> np.ndarray:
@@ -74,23 +76,18 @@ def calibrate(
 
     def penalised_loss(theta: np.ndarray) -> tuple[float, np.ndarray]:
         epistemic, aleatoric = candidate(theta).split(noise, disagreement)
-        variance, pull = (
-            epistemic + aleatoric,
-            (theta - [0, 0.9, -0.5]) / [1.0, 0.3, 0.7] ** np.array(2),
-        )
+        variance, pull = epistemic + aleatoric, (theta - _PRIOR_MEAN) / _PRIOR_SD**2
         slope = weights * (0.5 - (DF + 1) / 2 * squared_errors / (DF * variance + squared_errors))
         parts = np.stack([aleatoric, aleatoric * np.log(noise / typical), epistemic]) / variance
-        loss = weights @ _t_loss(squared_errors, variance) + 0.5 * pull @ (theta - [0, 0.9, -0.5])
+        loss = weights @ _t_loss(squared_errors, variance) + 0.5 * pull @ (theta - _PRIOR_MEAN)
         return loss / len(y), (parts @ slope + pull) / len(y)
 
     bounds = [(-5, 5), (0, 2), (-5, 3)]
-    found = optimize.minimize(penalised_loss, [0, 0.9, -0.5], jac=True, bounds=bounds)
+    found = optimize.minimize(penalised_loss, _PRIOR_MEAN, jac=True, bounds=bounds)
     level, _, power, trust, *_ = map(float, candidate(found.x))
     variance = sum(candidate(found.x).split(noise, disagreement))
 
     # Each net's own error has variance `disagreement`. Two nets halve it; all of them do better.
-    share = np.mean(disagreement / variance) / np.minimum(
-        squared_errors / variance, 16
-    ).mean().clip(1e-9)
+    share = np.mean(disagreement / variance) / np.clip(squared_errors / variance, 1e-9, 16).mean()
     gain = float(np.clip(1 - (1 / 2 - 1 / members) * share, 0.5, 1))
     return Calibration(level * gain, typical, power, trust * gain, *limits), np.asarray(variance)

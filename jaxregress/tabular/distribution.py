@@ -120,7 +120,7 @@ class PredictiveDistribution:
         """The inverse of `cdf`. For several levels give them a leading axis: [[0.1], [0.9]]."""
         levels = np.asarray(q, float)
         if not ((levels >= 0) & (levels <= 1)).all():
-            raise ValueError(f"q must be between 0 and 1, got {q}")
+            raise ValueError(f"q must be between 0 and 1, got {levels}")
         return self._join([each.quantile(part) for each, part in self._split("q", levels)])
 
     def interval(self, coverage: float = 0.9) -> tuple[np.ndarray, np.ndarray]:

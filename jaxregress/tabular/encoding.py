@@ -52,7 +52,8 @@ class Encoder:
 
     def encode(self, table: Table, dtype: type = np.float32) -> tuple[np.ndarray, np.ndarray]:
         """The inputs, and the doubt about each row: variance to add for what training never saw."""
-        x, doubt = np.zeros((table.rows, self.width), dtype), np.empty(table.rows)
+        x: np.ndarray = np.zeros((table.rows, self.width), dtype)
+        doubt = np.empty(table.rows)
         step = max(1, CHUNK_CELLS // self.width)
         for first in range(0, table.rows, step):
             rows = slice(first, first + step)
@@ -161,17 +162,25 @@ def fit_encoder(
         time, *waves = _measures(table, (), (date,)).T
         entries += [(*_describe(time, False)[:-2], True, np.isnan(time).any())]
         entries += [(0, 1, 0, 0.7, -1.5, 1.5, False, np.isnan(time).any()) for _ in waves]
-    *scaling, clocks, gaps = np.array(entries, float).reshape(-1, 8).T.copy()
+    median, spread, centre, scale, low, high, clocks, gaps = (
+        np.array(entries).reshape(-1, 8).T.copy()
+    )
     categories = tuple(category for category in levels if category.levels)
+    unweighed = np.zeros(len(entries) + len(categories))
     encoder = Encoder(
         numbers,
         dates,
         categories,
-        *scaling,
+        median,
+        spread,
+        centre,
+        scale,
+        low,
+        high,
         clocks > 0,
         gaps > 0,
-        np.zeros(len(entries) + len(categories)),
-    )  # type: ignore[call-arg, arg-type]
+        unweighed,
+    )
     if encoder.width > MAX_WIDTH:
         raise ValueError(
             f"these columns make {encoder.width:,} inputs; the limit is {MAX_WIDTH:,}. Drop some "

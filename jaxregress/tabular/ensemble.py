@@ -85,10 +85,10 @@ def _forward(
     basis: Array,
     x: Array,
 ) -> Array:
-    calibration: Any = Calibration(*numbers)  # type: ignore[arg-type]
+    calibration = Calibration._make(numbers)
 
     def tile(x: Array) -> Array:
-        apply = partial(TabularNet(*net).apply, method="with_features")
+        apply: Any = partial(TabularNet(*net).apply, method="with_features")
         means, log_vars, hidden = jax.vmap(apply, (0, None))(members, x)
         noise = jnp.exp(jnp.clip(log_vars, calibration.low, calibration.high)).mean(axis=0)
         columns = [means.mean(axis=0), *calibration.split(noise, means.var(axis=0, ddof=1))]

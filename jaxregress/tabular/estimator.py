@@ -120,8 +120,13 @@ class HeteroscedasticRegressor(RegressorMixin, BaseEstimator):
             progress_bar("Training", stages, self.progress) as advance,
         ):
             options = fitting.Options(
-                *(tuple(map(int, self.hidden)), self.steps, float(self.beta)),
-                *(self.likelihood == "student_t", self.target_transform, mesh, advance),
+                hidden=tuple(map(int, self.hidden)),
+                steps=self.steps,
+                beta=float(self.beta),
+                student_t=self.likelihood == "student_t",
+                transform=self.target_transform,
+                mesh=mesh,
+                advance=advance,
             )
             for column, kept in zip(targets.columns, usable, strict=True):
                 rng, rows = np.random.default_rng(seed), slice(None) if kept.all() else kept
@@ -202,7 +207,8 @@ class HeteroscedasticRegressor(RegressorMixin, BaseEstimator):
         """Read a file that `save` wrote. It holds no code."""
         contents = model_file.load(path)
         model = cls(**contents["parameters"])
-        vars(model).update({name: contents[name] for name in _FITTED})
+        for name in _FITTED:
+            setattr(model, name, contents[name])
         return model
 
     @property

@@ -1,22 +1,20 @@
 """Choose, train and calibrate one target's ensemble, all on held-out rows."""
 
-from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import numpy as np
-from jax.sharding import Mesh
 
 from jaxregress.tabular import folds as folding
 from jaxregress.tabular import shapes, targets
 from jaxregress.tabular.calibration import calibrate
-from jaxregress.tabular.committee import STAGES, Committee, Trainer
+from jaxregress.tabular.committee import STAGES, Committee, Options, Trainer
 from jaxregress.tabular.distribution import PredictiveDistribution
 from jaxregress.tabular.encoding import Encoder, fit_encoder
 from jaxregress.tabular.ensemble import Ensemble, Moments
 from jaxregress.tabular.folds import Folds
-from jaxregress.tabular.network import Style, TabularNet
+from jaxregress.tabular.network import Style
 from jaxregress.tabular.scoring import scorer
 from jaxregress.tabular.table import Table
 
@@ -29,24 +27,6 @@ MOST_STAGES = 5 * STAGES
 HEAD_FEATURES = 48
 
 
-class Options(NamedTuple):
-    hidden: tuple[int, ...]
-    steps: int | None
-    beta: float
-    student_t: bool
-    transform: str | None
-    mesh: Mesh | None
-    advance: Callable[[], None]
-
-
-def _budget(rows: int) -> tuple[int, int]:
-    """The most steps that a net takes, and the rows in each."""
-    if rows < 2000:
-        return min(max(4 * rows, 1500), 3000), 64
-    batch_size = 128 if rows < 30_000 else 256 if rows < 300_000 else 512
-    return max(min(rows, 8000) + 2000, 8 * rows // batch_size), batch_size
-
-
 def fit_ensemble(
     table: Table,
     y: np.ndarray,
@@ -57,15 +37,10 @@ def fit_ensemble(
 ) -> tuple[Ensemble, dict[str, Any]]:
     """Return the ensemble and its held-out scores. Without `folds`, the rows' order decides."""
     scales = targets.candidates(y, options.transform)
-    steps, batch_size = _budget(len(y))
 
     def first_committee(folds: Folds) -> tuple[Encoder, Trainer, Committee]:
         encoder, x = fit_encoder(table, y, folds.labels, ordered=folds.method == "blocks")
-        trainer = Trainer(
-            TabularNet(options.hidden, encoder.continuous),
-            *(x, y, weights / weights.mean(), options.student_t, options.beta),
-            *(options.steps or steps, batch_size, rng, options.mesh, options.advance),
-        )
+        trainer = Trainer(x, y, weights / weights.mean(), encoder.continuous, options, rng)
         return encoder, trainer, trainer.train(SUPPLE, scales[-1], folds.partitions[0])
 
     undecided = folds is None and not folding.in_date_order(table)

@@ -84,7 +84,7 @@ def _pack(value: Any, name: str, arrays: dict[str, np.ndarray]) -> Any:
         arrays[name] = np.asarray(value, order="C")  # safetensors would scramble any other order
         return {"array": name}
     if type(value) in _NAMES:
-        fields = value._asdict() if isinstance(value, tuple) else value  # type: ignore[attr-defined]
+        fields = value._asdict() if hasattr(value, "_asdict") else value
         if dataclasses.is_dataclass(value):
             fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
         packed = {key: _pack(item, f"{name}.{key}", arrays) for key, item in fields.items()}

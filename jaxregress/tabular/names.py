@@ -4,10 +4,12 @@ import difflib
 import unicodedata
 from collections.abc import Sequence
 
+_PLAIN = str.maketrans("\u2018\u2019\u201c\u201d\u2013\u2014\0\u200b\ufeff", "''\"\"--   ")
+
 
 def fold(text: str) -> str:
-    """One spelling for text that differs only in letter case, spacing or Unicode form."""
-    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+    """One spelling for text that differs only in letter case, spacing or typography."""
+    return " ".join(unicodedata.normalize("NFKC", text).translate(_PLAIN).casefold().split())
 
 
 def find(name: str, names: Sequence[str]) -> int:

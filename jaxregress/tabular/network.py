@@ -94,7 +94,7 @@ def _averaging() -> optax.GradientTransformation:
         rate = jnp.maximum(10 / (state.steps + 10), 0.002)
         return updates, Average(state.steps + 1, state.weights + rate * (params - state.weights))
 
-    return optax.GradientTransformation(lambda params: Average(jnp.zeros(()), params), update)  # type: ignore[arg-type]
+    return optax.GradientTransformation(lambda params: Average(jnp.zeros(()), params), update)
 
 
 def optimizer(plan: tuple[Style, Array]) -> optax.GradientTransformation:

@@ -27,7 +27,9 @@ _NUMBERS = Real | Decimal | np.bool_
 
 class Table(NamedTuple):
     names: tuple[str, ...]
-    columns: Sequence[np.ndarray]  # a list, or a matrix of numbers with a column in each row
+    columns: (
+        Sequence[np.ndarray] | np.ndarray
+    )  # a list, or a matrix of numbers with a column in each row
     named: bool = True  # false if the names are only positions
 
     @property
@@ -101,7 +103,8 @@ def from_series(series: nw.Series[Any]) -> np.ndarray:
     values = series.to_numpy()
     labelled = isinstance(dtype, nw.Categorical | nw.Enum)
     if values.dtype == object or labelled:
-        values = np.where(series.is_null().to_numpy(), None, values.astype(object))  # type: ignore[call-overload]
+        values = values.astype(object)
+        values[series.is_null().to_numpy()] = None
     return as_text(values) if labelled else _column(str(series.name), values)
 
 
@@ -113,13 +116,13 @@ def _from_array(data: Any) -> Table:
         array = np.asarray(data, object)  # lists that mix numbers and text
     if array.ndim != 2:
         raise ValueError(
-            f"X must be a data frame or have shape (rows, columns), got {array.shape}. Reshape your "
-            "data: X.reshape(-1, 1) for one column, X.reshape(1, -1) for one row"
+            f"X must be a data frame or have shape (rows, columns), got {array.shape}. "
+            "Reshape your data: X.reshape(-1, 1) for one column, X.reshape(1, -1) for one row"
         )
     _check_width(array.shape)
     names = tuple(map(str, range(array.shape[1])))
     if array.dtype.kind in "biuf":
-        return Table(names, array.T if array.dtype.kind == "f" else array.T.astype(float), False)  # type: ignore[arg-type]
+        return Table(names, array.T if array.dtype.kind == "f" else array.T.astype(float), False)
     return Table(names, list(map(_column, names, array.T)), False)
 
 
