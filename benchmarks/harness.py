@@ -20,7 +20,7 @@ def race(*functions, rounds=5, at_least=0.05):
     repeats = [max(1, int(at_least / seconds(function))) for function in functions]
 
     def repeated(function, count):
-        time.sleep(0.02)  # let the other library's spinning threads go to sleep
+        time.sleep(0.15)  # let the other library's spinning threads go to sleep
         return sum(seconds(function) for _ in range(count)) / count
 
     times = [list(map(repeated, functions, repeats)) for _ in range(rounds)]

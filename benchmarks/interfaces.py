@@ -197,7 +197,7 @@ def heads():
 
     def draw():
         return torch.distributions.MultivariateNormal(
-            bare.shift[:, 0], precision_matrix=bare.precision
+            bare.shift[:, 0], precision_matrix=bare.precision, validate_args=False
         ).sample((1009,))
 
     one = tensors(x[:1], y[:1])

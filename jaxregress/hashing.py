@@ -37,18 +37,23 @@ def uniform(key: Array, shape: tuple[int, ...], bound: float) -> Array:
 def shuffle(seed: Array, positions: Array, n: ArrayLike) -> Array:
     """Map positions in [0, n) through the random permutation that the uint32 `seed` picks.
 
-    A Feistel network permutes the numbers below a power of four; a result of n or more goes through
+    A Feistel network permutes the cells of a nearly square grid; a result of n or more goes through
     it again ("cycle walking"), which leaves a permutation of [0, n). `n` may be traced.
     """
     limit = jnp.asarray(n).astype(jnp.uint32)
-    half = jnp.maximum((33 - jax.lax.clz(limit - 1)) // 2, 3)
-    mask = (np.uint32(1) << half) - 1
+    columns = jnp.maximum(jnp.sqrt(limit), 8).astype(jnp.uint32)
+    rows = jnp.maximum((limit + columns - 1) // columns, 8)
+
+    def rotate(value: Array, size: Array, by: Array) -> Array:
+        value += (_mix(by) >> 16) * size >> 16
+        return jnp.where(value < size, value, value - size)
 
     def permute(index: Array) -> Array:
-        left, right = index >> half, index & mask
-        for round_ in range(8):
-            left, right = right, left ^ (_mix(right + _mix(seed + round_)) & mask)
-        return (left << half) | right
+        row, column = index // columns, index % columns
+        for round_ in range(0, 8, 2):
+            row = rotate(row, rows, column + _mix(seed + round_))
+            column = rotate(column, columns, row + _mix(seed + round_ + 1))
+        return row * columns + column
 
     def walk(carry: tuple[Array, Array]) -> tuple[Array, Array]:
         index, pending = carry

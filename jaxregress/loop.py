@@ -16,6 +16,7 @@ from jaxregress.step import Objective, Rows, TrainState, Variables, descend, sta
 
 Optimizer: TypeAlias = optax.GradientTransformation | Callable[..., optax.GradientTransformation]
 
+_FLAT_PARAMETERS = 30_000
 _PREDICT_ROWS = 4096  # bounds the activations that scoring holds at once
 
 
@@ -43,8 +44,23 @@ class Recipe:
         if isinstance(self.optimizer, optax.GradientTransformation):
             return self.optimizer
         built = self.optimizer(self.rate_schedule or learning_rate)
-        # Adam acts on each element alone, so one flat vector gives the same steps in less code.
-        return optax.flatten(built) if self.optimizer is optax.adam else built
+        return flat_if_small(built) if self.optimizer is optax.adam else built
+
+
+def flat_if_small(optimizer: optax.GradientTransformation) -> optax.GradientTransformation:
+    """Run an optimiser that treats all elements alike on one vector, in fewer operations.
+
+    XLA joins large vectors slowly, so larger nets keep their separate arrays.
+    """
+
+    def suited(tree: Any) -> optax.GradientTransformation:
+        small = sum(leaf.size for leaf in jax.tree.leaves(tree)) <= _FLAT_PARAMETERS
+        return optax.flatten(optimizer) if small else optimizer
+
+    return optax.GradientTransformation(
+        lambda params: suited(params).init(params),
+        lambda updates, state, params=None: suited(updates).update(updates, state, params),
+    )
 
 
 class Subset(NamedTuple):

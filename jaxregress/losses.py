@@ -7,13 +7,15 @@ in float32. `full=False` leaves out the terms that depend on neither `mean` nor 
 """
 
 from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxregress import xp
+from jaxregress import padding, xp
 from jaxregress.core import checks
 from jaxregress.core import losses as core
 
@@ -46,7 +48,7 @@ def beta_nll(
     Probabilistic Neural Networks" (ICLR 2022).
     """
     checks.non_negative("beta", beta)
-    return _loss(*_arrays(mean, log_var, target, mask), beta, None, full=full)
+    return _call(mean, log_var, target, mask, beta, None, full)
 
 
 def student_t_nll(
@@ -66,12 +68,18 @@ def student_t_nll(
     """
     checks.positive("df", df)
     checks.non_negative("beta", beta)
-    return _loss(*_arrays(mean, log_var, target, mask), beta, df, full=full)
+    return _call(mean, log_var, target, mask, beta, df, full)
 
 
-def _arrays(*values: ArrayLike | None) -> list[ArrayLike | None]:
+def _call(mean: Any, log_var: Any, target: Any, mask: Any, beta: Any, df: Any, full: bool) -> Array:
     # jit would take a list for a pytree of scalars.
-    return [jnp.asarray(value) if isinstance(value, list) else value for value in values]
+    arrays = [jnp.asarray(a) if isinstance(a, list) else a for a in (mean, log_var, target, mask)]
+    alike = all(
+        isinstance(a, np.ndarray) and a.shape == np.shape(mean) for a in arrays if a is not None
+    )
+    if alike and np.ndim(mean) and np.ndim(beta) == np.ndim(df) == 0:  # lengths may keep changing
+        return padding.map_rows(lambda *piece: _loss(*piece, beta, df, full=full), *arrays)
+    return _loss(*arrays, beta, df, full=full)
 
 
 @partial(jax.jit, static_argnames="full")

@@ -6,25 +6,54 @@ own precision; JAX inputs work under `jit`, `vmap` and `grad`.
 """
 
 import math
-from typing import Any
+from collections.abc import Callable
+from functools import wraps
+from statistics import NormalDist
+from typing import Any, TypeVar, cast
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
+from jaxregress import padding
 from jaxregress.core import Array, checks
 from jaxregress.core.losses import gaussian_deviance
 
 CALIBRATION_LEVELS = np.arange(1, 20) / 20
 
+_Function = TypeVar("_Function", bound=Callable[..., Any])
 
+
+def _unlisted(value: Any) -> Any:
+    return np.asarray(value) if isinstance(value, list) else value  # or jit would take it apart
+
+
+def _one_call(function: _Function) -> _Function:
+    """Keep JAX inputs from running operation by operation, and small ones from compiling."""
+    compiled = jax.jit(function)
+
+    @wraps(function)
+    def dispatch(*arguments: Any, **options: Any) -> Any:
+        arrays = [a for a in (*arguments, *options.values()) if isinstance(a, jax.Array)]
+        if not arrays or padding.traced(arrays):
+            return function(*arguments, **options)
+        if all(array.ndim for array in arrays) and padding.on_host(*arrays):
+            arguments, options = jax.device_get((arguments, options))
+            return jax.device_put(function(*arguments, **options))
+        return compiled(*map(_unlisted, arguments), **{k: _unlisted(v) for k, v in options.items()})
+
+    return cast(_Function, dispatch)
+
+
+@_one_call
 def rmse(mean: ArrayLike, target: ArrayLike, *, weights: ArrayLike | None = None) -> Array:
     """Root mean squared error."""
     xp, error, _ = _errors(mean, 1.0, target, weights)
     return xp.sqrt(average(error**2, weights))
 
 
+@_one_call
 def nll(
     mean: ArrayLike, std: ArrayLike, target: ArrayLike, *, weights: ArrayLike | None = None
 ) -> Array:
@@ -34,6 +63,7 @@ def nll(
     return average(deviance / 2, weights)
 
 
+@_one_call
 def crps(
     mean: ArrayLike, std: ArrayLike, target: ArrayLike, *, weights: ArrayLike | None = None
 ) -> Array:
@@ -51,10 +81,14 @@ def interval(mean: ArrayLike, std: ArrayLike, coverage: float = 0.9) -> tuple[Ar
     xp = _namespace(mean, std, coverage)
     mean, std = xp.asarray(mean), xp.asarray(std)
     checks.broadcasts("std", std, mean)
-    half_width = std * _special(xp).ndtri((1 + coverage) / 2)
+    level = (1 + coverage) / 2
+    half_width = std * (
+        NormalDist().inv_cdf(level) if isinstance(level, float) else _special(xp).ndtri(level)
+    )
     return mean - half_width, mean + half_width
 
 
+@_one_call
 def coverage(
     lower: ArrayLike, upper: ArrayLike, target: ArrayLike, *, weights: ArrayLike | None = None
 ) -> Array:
@@ -65,6 +99,7 @@ def coverage(
     return average(xp.heaviside(above_lower, 1.0) * xp.heaviside(-above_upper, 1.0), weights)
 
 
+@_one_call
 def interval_width(
     lower: ArrayLike, upper: ArrayLike, *, weights: ArrayLike | None = None
 ) -> Array:
@@ -72,14 +107,15 @@ def interval_width(
     return average(_errors(lower, 1.0, upper, weights)[1], weights)
 
 
+@_one_call
 def calibration_error(
     mean: ArrayLike, std: ArrayLike, target: ArrayLike, *, weights: ArrayLike | None = None
 ) -> Array:
     """The mean of |observed - stated| coverage over the central intervals 5%, 10%, ... 95%."""
     xp, error, std = _errors(mean, std, target, weights)
     needed = _special(xp).erf(abs(error) / std / math.sqrt(2))  # least coverage that holds it
-    observed = [average(xp.heaviside(p - needed, 1.0), weights) for p in CALIBRATION_LEVELS]
-    return abs(xp.stack(observed) - CALIBRATION_LEVELS).mean()
+    observed = [average(needed <= level, weights) for level in CALIBRATION_LEVELS]
+    return abs(xp.stack(observed) - CALIBRATION_LEVELS).mean() + 0 * needed.sum()  # keeps NaN
 
 
 def average(values: Array, weights: ArrayLike | None) -> Array:

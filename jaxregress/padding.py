@@ -94,4 +94,6 @@ def trim(result: Any, rows: int) -> Any:
 
 
 def join(results: list[Any]) -> Any:
-    return jax.device_put(jax.tree.map(lambda *leaves: np.concatenate(leaves), *results))
+    if len(results) > 1:
+        results = [jax.tree.map(lambda *leaves: np.concatenate(leaves), *results)]
+    return jax.device_put(results[0])

@@ -92,8 +92,6 @@ class SweepResult:
         return np.ma.array(self.metrics[metric], dtype=float, mask=self.diverged)
 
     def _estimate(self, values: np.ma.MaskedArray, confidence: float) -> Estimate:
-        from scipy.special import stdtrit  # slow to import
-
         checks.probability("confidence", confidence)
         replicate, overlap = "seed", 0.0
         if self.validation_ratio is not None and len(values) > 1:
@@ -106,7 +104,11 @@ class SweepResult:
         mean = values.mean(axis=-1).filled(np.nan)
         variance = values.var(axis=-1, ddof=1).filled(np.nan)
         error = np.sqrt(variance * (1 / np.maximum(n, 1) + overlap))
-        half_width = error * stdtrit(np.maximum(n - 1, 1), (1 + confidence) / 2)
+        half_width = error
+        if n.max() > 1:
+            from scipy.special import stdtrit  # slow to import
+
+            half_width = error * stdtrit(np.maximum(n - 1, 1), (1 + confidence) / 2)
         return Estimate(mean, error, mean - half_width, mean + half_width, n, replicate)
 
     def __repr__(self) -> str:

@@ -55,6 +55,11 @@ def test_adapting_costs_little_without_drift(model):
     assert model.stream(NEW, CALM).log_prob(CALM).mean() > frozen - 0.02
 
 
+def test_weights_do_not_change_the_noise(model, rng):
+    streamed = model.stream(NEW, DRIFTED, sample_weight=rng.choice([0, 1, 10], 2000))
+    assert 0.87 < coverage(streamed, DRIFTED) < 0.93
+
+
 def test_one_wild_target_does_little_harm(model):
     wild = np.where(np.arange(2000) == 900, 5e5, DRIFTED)
     clean, hit = (model.reset().stream(NEW, y).log_prob(y)[901:1001] for y in (DRIFTED, wild))

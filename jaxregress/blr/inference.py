@@ -12,7 +12,7 @@ from jax.typing import ArrayLike
 
 from jaxregress import padding, xp
 from jaxregress.blr.state import State
-from jaxregress.blr.summary import CHUNK_ROWS, Summary, highest_precision, pooled_centre
+from jaxregress.blr.summary import CHUNK_ROWS, Summary, chunking, highest_precision, pooled_centre
 from jaxregress.core import checks, head
 from jaxregress.core.head import Factored, Prediction
 from jaxregress.devices import mesh_of, over_rows
@@ -174,8 +174,7 @@ def _predict(post: Posterior, x: Array) -> Prediction:
             put = partial(jax.lax.dynamic_update_slice_in_dim, start_index=i * size, axis=0)
             return jax.tree.map(put, out, part)
 
-        chunks = -(-len(x) // (CHUNK_ROWS // 2))
-        size = -(-len(x) // chunks)
+        chunks, size = chunking(len(x), max(CHUNK_ROWS // 2, 2**17 // x.shape[1]))
         out = tuple(jnp.zeros((len(x), len(a)), a.dtype) for a in (post.weights, post.root))
         return jax.lax.fori_loop(0, chunks, fill, out)
 

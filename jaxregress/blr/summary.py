@@ -16,6 +16,7 @@ from jaxregress import xp
 from jaxregress.core import head
 
 CHUNK_ROWS = 4096
+FEW_ROWS = 1024  # up to here, QR is as quick as the Gram matrix and its checks
 MAX_INFLATION = 300.0
 """A Gram matrix multiplies rounding errors by its variance inflation factors. Past this, use QR."""
 
@@ -109,7 +110,7 @@ def add_rows(
 ) -> tuple[Summary, Array]:
     """Add rows, but not to the count. Also return how many were skipped as not finite."""
     columns = len(summary.factor)
-    if len(features) <= max(CHUNK_ROWS, 2 * columns):
+    if len(features) <= max(FEW_ROWS, 2 * columns):
         skipped = _skipped(features, targets, weights).astype(summary.factor.dtype)
         return combine(summary, as_rows(features, targets, weights)), skipped
     batch, skipped = _summarise(features, targets, weights)
@@ -128,16 +129,18 @@ def _chunk(i: Array, size: int, *arrays: Array) -> list[Array]:
     return [features, targets, jnp.where(first + jnp.arange(size) >= i * size, weights, 0)]
 
 
-def _chunking(rows: int) -> tuple[int, int]:
-    chunks = -(-rows // CHUNK_ROWS)
-    return chunks, -(-rows // chunks)
+def chunking(rows: int, most: int) -> tuple[int, int]:
+    """How many chunks of at most about `most` rows cover them all, and the rows in each."""
+    size = -(-rows // -(-rows // most))
+    size = min(size + -size % 64, rows)  # XLA is slow on lengths that split unevenly
+    return -(-rows // size), size
 
 
 @jax.custom_jvp
 def _summarise(features: Array, targets: Array, weights: Array) -> tuple[Summary, Array]:
     """Many rows in constant memory: by a Gram matrix if that proves accurate, else by QR."""
     quick, accurate = _by_gram(features, targets, weights)
-    chunks, size = _chunking(len(features))
+    chunks, size = chunking(len(features), CHUNK_ROWS)
 
     def add(i: Array, carry: tuple[Summary, Array]) -> tuple[Summary, Array]:
         # QR wants column-major data. Passing the chunk through a flat vector stops XLA from
@@ -177,7 +180,7 @@ def _by_gram(features: Array, targets: Array, weights: Array) -> tuple[Summary, 
     stride = max(1, rows // (256 + 2 * width))
     sample = as_rows(features[::stride], targets[::stride], weights[::stride])
     slopes = _rough_slopes(sample.factor[:, 1:], width)
-    chunks, size = _chunking(rows)
+    chunks, size = chunking(rows, max(CHUNK_ROWS, 2**18 // width))
 
     bounds = head.column_blocks(xp, width)
 

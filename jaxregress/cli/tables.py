@@ -15,6 +15,7 @@ from jaxregress.tabular.table import Table, finite, kind_of
 if TYPE_CHECKING:
     from jaxregress.tabular.estimator import HeteroscedasticRegressor
 
+_PANDAS_INDEX = "__index_level_"
 _TOTALS = ("total", "totals", "grand total", "sum")
 
 
@@ -53,7 +54,7 @@ def for_training(options: Namespace, targets: Sequence[str], time: str | None = 
     inputs = [
         Column(i, name.strip(), "category" if i in labels else None)
         for i, name in enumerate(sheet.names)
-        if name.strip() and i not in wanted + dropped
+        if name.strip() and not name.startswith(_PANDAS_INDEX) and i not in wanted + dropped
     ]
     if not inputs:
         raise ValueError(f"{sheet.path} has no column left to predict from")

@@ -121,6 +121,12 @@ def _design(xp: Namespace, state: State, x: Array, w: Array) -> Array:
     return xp.concat([x - state.anchor[:-1], xp.ones_like(w), w**-0.5], axis=1)
 
 
+def _project(state: State, design: Array) -> Array:
+    """design @ covariance, in the order that needs no transposed copy of the covariance."""
+    filters, width, _ = state.covariance.shape
+    return (state.covariance.reshape(-1, width) @ design.T).reshape(filters, width, len(design)).mT
+
+
 def _shares(xp: Namespace, state: State) -> Array:
     """How a unit of the weights' variance is spread, so that each input's effect is alike."""
     share = 1 / (state.power * state.precision)
@@ -128,10 +134,7 @@ def _shares(xp: Namespace, state: State) -> Array:
 
 
 def _forecast(xp: Namespace, state: State, design: Array, projected: Array) -> tuple[Array, Array]:
-    """Each filter's mean and relative epistemic variance, (filters, rows), `delay` rows ahead.
-
-    `projected` is design @ covariance.
-    """
+    """Each filter's mean and relative epistemic variance, (filters, rows), `delay` rows ahead."""
     prior, step, swing, persistence = state.bank[:, :, None]
     inputs, u = design[:, :-1], design[:, -1]
     # An input that moves for the first time has its prior still to come.
@@ -162,16 +165,21 @@ def _blend(xp: Namespace, state: State, means: Array, variances: Array, w: Array
 def predict(xp: Namespace, state: State, x: Array, w: Array) -> Prediction:
     """For features (rows, in_features) and precisions (rows,); each result is (rows,)."""
     design = _design(xp, state, x, w)
-    moments = _forecast(xp, state, design, design @ state.covariance)
+    moments = _forecast(xp, state, design, _project(state, design))
     return _blend(xp, state, *moments, w)
 
 
-def learn(xp: Namespace, state: State, x: Array, y: Array, w: Array) -> tuple[State, Array]:
-    """Learn one row, with shapes (1, in_features), (1,) and (1,). Also return its z-score."""
+def learn(
+    xp: Namespace, state: State, x: Array, y: Array, w: Array, copies: Array = 1.0
+) -> tuple[State, Array]:
+    """Learn one row, with shapes (1, in_features), (1,) and (1,). Also return its z-score.
+
+    `copies` makes the row count for more or less, without calling it any less noisy.
+    """
     first = state.active[-1] == 0
     state = state._replace(anchor=xp.where(first, xp.concat([x[0], y]), state.anchor))
     design = _design(xp, state, x, w)
-    projected = design @ state.covariance
+    projected = _project(state, design)
 
     # Judge the row by what was known when it had to be predicted.
     slot = state.rows % max(state.delay, 1)
@@ -180,7 +188,7 @@ def learn(xp: Namespace, state: State, x: Array, y: Array, w: Array) -> tuple[St
     blend = _blend(xp, then, means, variances, w)
     z = ((y - blend.mean) / blend.std)[0]
     judged = _judge(xp, state, (y - means)[:, 0], (variances + 1 / w)[:, 0], y[0])
-    filtered = _filter(xp, judged, design[0], projected[:, 0], y[0], w[0])
+    filtered = _filter(xp, judged, design[0], projected[:, 0], y[0], copies * w[0])
     if state.delay:
         filtered = filtered._replace(lagged=xp.with_row(state.lagged, slot, _snapshot(xp, state)))
     return filtered._replace(hits=MEMORY * state.hits + (abs(z) < _Z90), rows=state.rows + 1), z

@@ -9,6 +9,7 @@ from jax import Array
 
 from jaxregress import padding, streaming
 from jaxregress.core import adaptive
+from jaxregress.core.head import Prediction
 from jaxregress.tabular import shapes
 from jaxregress.tabular.distribution import Marginal
 from jaxregress.tabular.ensemble import PIECE_ROWS, Ensemble, Moments
@@ -16,6 +17,7 @@ from jaxregress.tabular.table import Table
 
 SHAPE_RATE = 0.002  # the share of the errors' shape that one row replaces
 SHAPE_RETURN = 0.02  # and of that, the share that goes back to the trained shape
+_FEW_ROWS = 16  # up to here, NumPy answers before JAX has taken its arguments
 
 
 class Adaptation(NamedTuple):
@@ -37,10 +39,7 @@ def predict(ensemble: Ensemble, state: Adaptation, table: Table) -> Marginal:
     for piece in _pieces(table):
         moments, features = ensemble.forward(table.take(piece), adapted)
         if adapted:
-            rows = _rows(moments, features, np.nan, 1.0)
-            with jax.enable_x64(True):
-                out = np.asarray(_predict(state.head, padding.pad(rows, padding.bucket(len(rows)))))
-            moments = _corrected(moments, out[: len(rows)])
+            moments = _corrected(moments, _ask(state.head, _rows(moments, features, np.nan, 1.0)))
         parts.append(moments)
     return ensemble.marginal(_join(parts), state.shape)
 
@@ -102,6 +101,17 @@ def _corrected(frozen: Moments, head: np.ndarray) -> Moments:
     return Moments(frozen.mean + head[:, 0], epistemic + share * noise, (1 - share) * noise)
 
 
+def _ask(head: adaptive.State, rows: np.ndarray) -> np.ndarray:
+    if len(rows) <= _FEW_ROWS:
+        return _columns(np, adaptive.predict(np, head, rows[:, :-3], rows[:, -2]))
+    with jax.enable_x64(True):
+        return np.asarray(_predict(head, padding.pad(rows, padding.bucket(len(rows)))))[: len(rows)]
+
+
+def _columns(xp: Any, head: Prediction) -> Any:
+    return xp.asarray([head.mean, head.epistemic_variance, head.aleatoric_variance]).T
+
+
 def _advance(
     ensemble: Ensemble, state: Adaptation, asked: np.ndarray | None, learnt: np.ndarray
 ) -> tuple[Adaptation, np.ndarray]:
@@ -123,8 +133,7 @@ def _advance(
 
 @jax.jit
 def _predict(head: adaptive.State, rows: Array) -> Array:
-    mean, _, epistemic, aleatoric = streaming.predict_rows(head, rows[:, :-3], rows[:, -2])
-    return jnp.stack([mean, epistemic, aleatoric], axis=1)
+    return _columns(jnp, streaming.predict_rows(head, rows[:, :-3], rows[:, -2]))
 
 
 @jax.jit
@@ -144,7 +153,7 @@ def _scan(
             moments = _predict(head, asked[t][None])[0]
             out = out.at[t].set(jnp.concat([moments, (head.rows > 0)[None], shape]))
         features, (error, precision, weight) = learnt[t, :-3], learnt[t, -3:]
-        head, z = streaming.learn_row(head, features, error, precision * weight)
+        head, z = streaming.learn_row(head, features, error, precision, weight)
         # One step of online EM for the shape.
         terms = shapes.log_components(z / adaptive.T_SCALE**0.5 + bias) + jnp.log(shape)
         goal = (1 - SHAPE_RETURN) * jax.nn.softmax(terms) + SHAPE_RETURN * trained_shape

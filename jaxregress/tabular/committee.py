@@ -163,6 +163,6 @@ def _continue(
         0, epochs, lambda _, state: loop.run_epoch(recipe, rows, setting, state)[0], state
     )
     _, unflatten = ravel_pytree(state.variables["params"])
-    averaged = state.variables | {"params": unflatten(state.opt_state[-1].weights)}
+    averaged = state.variables | {"params": unflatten(ravel_pytree(state.opt_state[-1].weights)[0])}
     held_out = loop.select(rows, setting.validation)
     return state, averaged, jnp.hstack(loop.predict(recipe.objective, averaged, held_out.x))

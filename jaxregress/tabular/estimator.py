@@ -22,7 +22,16 @@ from jaxregress.tabular.ensemble import Ensemble
 from jaxregress.tabular.table import Schema, read, read_targets, read_weights
 
 MIN_ROWS = 3
-_FITTED = "schema_", "target_names_", "flat_", "ensembles_", "adaptations_", "held_out_", "notes_"
+_FITTED = (
+    "schema_",
+    "target_names_",
+    "flat_",
+    "mean_weight_",
+    "ensembles_",
+    "adaptations_",
+    "held_out_",
+    "notes_",
+)
 
 
 class HeteroscedasticRegressor(RegressorMixin, BaseEstimator):
@@ -53,6 +62,7 @@ class HeteroscedasticRegressor(RegressorMixin, BaseEstimator):
     schema_: Schema
     target_names_: tuple[str, ...]
     flat_: bool
+    mean_weight_: float
     ensembles_: tuple[Ensemble, ...]
     adaptations_: tuple[adaptation.Adaptation, ...]
     held_out_: tuple[dict[str, Any], ...]
@@ -134,6 +144,7 @@ class HeteroscedasticRegressor(RegressorMixin, BaseEstimator):
                 fitted.append(fitting.fit_ensemble(*data, plan(kept, rng), options, rng))
         self.schema_ = Schema(table.names, table.kinds, table.named)
         self.target_names_, self.flat_, self.notes_ = targets.names, flat, {}
+        self.mean_weight_ = float(weights[weights > 0].mean())
         self.ensembles_, self.held_out_ = zip(*fitted, strict=True)
         return self.reset()
 
@@ -232,6 +243,8 @@ class HeteroscedasticRegressor(RegressorMixin, BaseEstimator):
         table = read(X, self._fitted_schema())
         targets, _ = read_targets(y, table.rows, self.target_names_)
         weights = read_weights(sample_weight, table.rows)
+        if sample_weight is not None:
+            weights /= self.mean_weight_
         results = [
             adaptation.learn(ensemble, state, table, column, weights, delay, backtest)
             for ensemble, state, column in zip(

@@ -66,6 +66,8 @@ def fit_ensemble(
         worse = int(second.loss > first.loss)
         again = trainer.train(pair[1 - worse].style, first.target, folds.partitions[worse])
         pair[worse] = min(pair[worse], again, key=lambda committee: committee.loss)
+    if not np.isfinite(pair[0].loss + pair[1].loss):
+        raise ValueError("training diverged; try a beta between 0 and 1, and less extreme weights")
     ensemble, held_out = _assemble(encoder, trainer, pair, options)
     return ensemble, {"folds": folds.method, **held_out}
 

@@ -103,8 +103,10 @@ def copies(table: Table, y: np.ndarray) -> np.ndarray | None:
         return None
     inputs = np.zeros(len(y), np.int64)
     for column in table.columns:
-        values = column.astype(str) if column.dtype == object else column
-        codes = np.unique(values, return_inverse=True)[1]
+        if column.dtype == object:
+            numbers = {value: number for number, value in enumerate(column)}
+            column = np.array([numbers[value] for value in column])
+        codes = np.unique(column, return_inverse=True)[1]
         distinct, inputs = np.unique(inputs * len(y) + codes, return_inverse=True)
         if len(distinct) > 0.6 * len(y):
             return None

@@ -10,6 +10,7 @@ import optax
 from jax import Array
 
 from jaxregress import hashing
+from jaxregress.loop import flat_if_small
 from jaxregress.losses import beta_nll, student_t_nll
 from jaxregress.models import dense
 
@@ -83,16 +84,17 @@ class BalancedLoss:
 
 
 class Average(NamedTuple):
-    """A running average of the flattened weights: smoother than the last step's."""
+    """A running average of the weights: smoother than the last step's."""
 
     steps: Array
-    weights: Array
+    weights: Any
 
 
 def _averaging() -> optax.GradientTransformation:
     def update(updates: Any, state: Any, params: Any = None) -> tuple[Any, Average]:
         rate = jnp.maximum(10 / (state.steps + 10), 0.002)
-        return updates, Average(state.steps + 1, state.weights + rate * (params - state.weights))
+        weights = jax.tree.map(lambda old, new: old + rate * (new - old), state.weights, params)
+        return updates, Average(state.steps + 1, weights)
 
     return optax.GradientTransformation(lambda params: Average(jnp.zeros(()), params), update)
 
@@ -106,4 +108,4 @@ def optimizer(plan: tuple[Style, Array]) -> optax.GradientTransformation:
         return style.learning_rate * warm_up * 0.5 * (1 + jnp.cos(jnp.pi * step / steps))
 
     adamw = optax.adamw(rate, b2=0.98, weight_decay=style.weight_decay)
-    return optax.flatten(optax.chain(optax.clip_by_global_norm(1.0), adamw, _averaging()))
+    return flat_if_small(optax.chain(optax.clip_by_global_norm(1.0), adamw, _averaging()))
