@@ -51,7 +51,7 @@ def test_each_tail_holds_its_share(noise):
     lower, upper = fit(X[TRAIN], y[TRAIN]).predict_interval(X[TEST], 0.9)
     below, above = np.mean(y[TEST] < lower), np.mean(y[TEST] > upper)
     assert 0.015 < min(below, above) <= max(below, above) < 0.07
-    assert below + above == pytest.approx(0.1, abs=0.035)
+    assert below + above == pytest.approx(0.1, abs=0.04 if noise.dist.name == "expon" else 0.02)
 
 
 @pytest.mark.parametrize("name", ["model", "logged"])

@@ -99,7 +99,7 @@ def test_many_levels_are_learnt_without_leaking(rng):
 def test_dates_show_their_cycles(rng):
     when = pd.Series(np.datetime64("2020-01-01") + rng.integers(0, 24 * 120, 2000).astype("m8[h]"))
     y = (
-        3 * (when.dt.dayofweek >= 5)
+        3 * (when.dt.day_of_week >= 5)
         + np.sin(when.dt.hour * np.pi / 12)
         + 0.1 * rng.normal(size=2000)
     )

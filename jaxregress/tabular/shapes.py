@@ -94,7 +94,7 @@ def fit(z: np.ndarray, row_weights: np.ndarray) -> np.ndarray:
     """
     prior = PRIOR_ROWS * _student_t(np.clip(len(z) / 3, 3, 8))
     sharp = np.exp(log_components(np.clip(z, -300, 300)))
-    candidates = [(sharp * (SDS.min() < SDS), prior), (sharp, prior / 5)]
+    candidates = [(sharp * (SDS.min() < SDS), prior), (sharp, prior / 10)]
     rows, odd = row_weights / row_weights.mean(), np.arange(len(z)) % 2 == 1
 
     def unseen_score(densities: np.ndarray, prior: np.ndarray) -> float:
@@ -105,5 +105,5 @@ def fit(z: np.ndarray, row_weights: np.ndarray) -> np.ndarray:
         return total
 
     smooth_score, sharp_score = (unseen_score(*candidate) for candidate in candidates)
-    densities, prior = candidates[int(sharp_score > smooth_score + max(5, 0.02 * len(z)))]
+    densities, prior = candidates[int(sharp_score > smooth_score + max(3, 0.003 * len(z)))]
     return _expectation_maximisation(densities, rows, prior)
