@@ -82,8 +82,8 @@ def best_of_river(X, y, start):
                     [normal.mean(), normal.logpdf(y[start:]), *normal.interval(0.9)]
                 )
                 results.append(scores(predicted, y[start:]))
-        except (np.linalg.LinAlgError, TypeError, OverflowError):
-            continue  # fast forgetting can leave its matrix singular
+        except (ValueError, TypeError, OverflowError):
+            continue  # fast forgetting can make its variance negative or infinite
     return np.nanmin(results, axis=0)[:2]
 
 

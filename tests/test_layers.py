@@ -45,6 +45,7 @@ def python(code):
         ("import jaxregress", "jax torch sklearn"),
         ("from jaxregress import blr, streaming, sweep", "torch sklearn matplotlib"),
         ("import torch_compat", "jax"),
+        ("from jaxregress.cli import evaluate, fit, predict, update", "sklearn matplotlib"),
         ("from jaxregress.cli import arguments; arguments.parser().format_help()", "jax numpy"),
     ],
 )

@@ -10,8 +10,8 @@ from scipy import special
 from jaxregress.cli import output, tables
 from jaxregress.core import checks
 from jaxregress.tabular.distribution import PredictiveDistribution
-from jaxregress.tabular.estimator import HeteroscedasticRegressor
 from jaxregress.tabular.names import fold
+from jaxregress.tabular.regressor import Regressor
 from jaxregress.tabular.scoring import scorer
 from jaxregress.tabular.table import as_text, kind_of
 
@@ -21,7 +21,7 @@ MAX_GROUPS, BINS = 30, 8
 def run(options: Namespace) -> None:
     checks.probability("--coverage", options.coverage)
     output.check_plot(options.plot, options.table, options.model)
-    model = HeteroscedasticRegressor.load(options.model)
+    model = Regressor.load(options.model)
     data = tables.for_model(options, model, options.by)
     predictions = model.predict_distribution(data.features).by_target()
     groups = {} if data.extra is None else _groups(data.extra)

@@ -7,7 +7,7 @@ import numpy as np
 
 from jaxregress.cli import output, tables
 from jaxregress.tabular.categories import fit_levels
-from jaxregress.tabular.estimator import HeteroscedasticRegressor
+from jaxregress.tabular.regressor import Regressor
 from jaxregress.tabular.table import kind_of
 
 _STYLES = {
@@ -26,7 +26,7 @@ _FOLDS = {
 def run(options: Namespace) -> None:
     output.check_output(options.out, options.table)
     data = tables.for_training(options, options.target, options.time)
-    model = HeteroscedasticRegressor(
+    model = Regressor(
         likelihood="student_t" if options.robust else "gaussian",
         cv="blocks" if options.time else None,
         random_state=options.seed,

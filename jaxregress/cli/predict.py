@@ -11,8 +11,8 @@ from jaxregress.cli import output, tables
 from jaxregress.cli.reading import open_sheet
 from jaxregress.cli.writing import write_table
 from jaxregress.core import checks
-from jaxregress.tabular.estimator import HeteroscedasticRegressor
 from jaxregress.tabular.names import fold
+from jaxregress.tabular.regressor import Regressor
 from jaxregress.tabular.table import Table
 
 ADDED = "mean", "std", "lower", "upper"
@@ -21,7 +21,7 @@ ADDED = "mean", "std", "lower", "upper"
 def run(options: Namespace) -> None:
     checks.probability("--coverage", options.coverage)
     output.check_output(options.out, options.table, options.model)
-    model = HeteroscedasticRegressor.load(options.model)
+    model = Regressor.load(options.model)
     if caution := model.caution(options.coverage):
         print(f"jaxregress: warning: {caution}", file=sys.stderr)
     sheet = open_sheet(options.table, model.schema_.names)

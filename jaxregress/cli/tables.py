@@ -13,7 +13,7 @@ from jaxregress.tabular.names import find, fold
 from jaxregress.tabular.table import Table, finite, kind_of
 
 if TYPE_CHECKING:
-    from jaxregress.tabular.estimator import HeteroscedasticRegressor
+    from jaxregress.tabular.regressor import Regressor
 
 _PANDAS_INDEX = "__index_level_"
 _TOTALS = ("total", "totals", "grand total", "sum")
@@ -36,7 +36,7 @@ def interpreter(sheet: Sheet, options: Namespace, notes: dict[str, Any]) -> Inte
     )
 
 
-def model_columns(sheet: Sheet, model: "HeteroscedasticRegressor") -> list[Column]:
+def model_columns(sheet: Sheet, model: "Regressor") -> list[Column]:
     """Where the model's inputs are. One fitted on a bare array takes the first columns."""
     names, kinds, named = model.schema_
     if not named and len(sheet.names) < len(names):
@@ -62,9 +62,7 @@ def for_training(options: Namespace, targets: Sequence[str], time: str | None = 
     return _read(sheet, options, {"time": time}, inputs, names, None)
 
 
-def for_model(
-    options: Namespace, model: "HeteroscedasticRegressor", extra: str | None = None
-) -> Labelled:
+def for_model(options: Namespace, model: "Regressor", extra: str | None = None) -> Labelled:
     sheet = open_sheet(options.table, model.schema_.names)
     return _read(
         sheet, options, model.notes_, model_columns(sheet, model), model.target_names_, extra

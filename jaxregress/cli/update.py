@@ -6,8 +6,8 @@ from argparse import Namespace
 import numpy as np
 
 from jaxregress.cli import output, tables
-from jaxregress.tabular.estimator import HeteroscedasticRegressor
 from jaxregress.tabular.names import fold
+from jaxregress.tabular.regressor import Regressor
 from jaxregress.tabular.scoring import scorer
 
 
@@ -16,7 +16,7 @@ def run(options: Namespace) -> None:
     output.check_output(destination, options.table)
     options.model.stat()  # a missing model should leave no lock file behind
     with output.locked(destination):
-        model = HeteroscedasticRegressor.load(options.model)
+        model = Regressor.load(options.model)
         data = tables.for_model(options, model)
         digest = _digest(data)
         if digest == model.notes_.get("last_update") and not options.force:

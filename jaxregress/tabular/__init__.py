@@ -1,1 +1,1 @@
-"""From a table to calibrated predictive distributions. `estimator` ties the modules together."""
+"""From a table to calibrated predictive distributions. `regressor` ties the modules together."""
