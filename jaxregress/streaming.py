@@ -111,7 +111,7 @@ def learn_row(
     state: State, x: Array, y: Array, w: Array, copies: ArrayLike = 1.0
 ) -> tuple[State, Array]:
     """Inside `jit`, for one output's state. A row that cannot be learnt has the z-score NaN."""
-    usable = jnp.isfinite(x).all() & jnp.isfinite(y) & jnp.isfinite(w) & (w * copies > 0)
+    usable = jnp.isfinite(x @ x) & jnp.isfinite(y) & jnp.isfinite(w) & (w * copies > 0)
     return jax.lax.cond(
         usable,
         lambda: adaptive.learn(xp, state, x[None], y[None], w[None], copies),

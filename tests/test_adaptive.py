@@ -57,11 +57,11 @@ def test_forgetting_is_chosen_only_where_it_pays(stream, flips, rng):
 
 
 @both
-@pytest.mark.parametrize("row", [5, 400])
-def test_one_wild_target_does_little_harm(stream, row):
+@pytest.mark.parametrize(("row", "size"), [(5, 1e5), (400, 1e5), (400, 1e30)])
+def test_one_wild_target_does_little_harm(stream, row, size):
     x, y = linear(900, 4)
     wild = y.copy()
-    wild[row] += 1e5
+    wild[row] += size
     after = slice(row + 1 if row > 100 else 200, max(row + 101, 300))
     assert (nll(y, stream(x, wild)) - nll(y, stream(x, y)))[after].mean() < 0.2
 

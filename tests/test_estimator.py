@@ -98,6 +98,12 @@ def test_zeros_are_covered_on_the_log_scale(rng):
     assert np.mean((lower <= y[TEST]) & (y[TEST] <= upper)) > 0.87
 
 
+def test_many_zeros_do_not_bias_the_mean(rng):
+    chance = 1 / (1 + np.exp(1.5 - X[:, 0]))
+    y = (rng.random(5500) < chance) * rng.gamma(2, 100, 5500)
+    assert fit(X[TRAIN], y[TRAIN]).predict(X).mean() == pytest.approx(200 * chance.mean(), rel=0.2)
+
+
 def test_student_t_ignores_outliers(model, rng):
     moved = Y[TRAIN] + 20 * (rng.random(1500) < 0.05)
     robust = fit(X[TRAIN], moved, likelihood="student_t")

@@ -120,6 +120,12 @@ def test_free_text_takes_no_room(rng):
     assert model.ensembles_[0].encoder.width == 1
 
 
+def test_masked_values_are_missing():
+    x = TABLE[["weight", "power"]].to_numpy()
+    masked = np.ma.masked_equal(np.nan_to_num(x, nan=-999), -999)
+    np.testing.assert_array_equal(fit(masked).predict(masked), fit(x).predict(x))
+
+
 def test_no_rows(model):
     assert model.predict(NEW[:0]).shape == (0,)
 

@@ -60,8 +60,9 @@ def test_weights_do_not_change_the_noise(model, rng):
     assert 0.87 < coverage(streamed, DRIFTED) < 0.93
 
 
-def test_one_wild_target_does_little_harm(model):
-    wild = np.where(np.arange(2000) == 900, 5e5, DRIFTED)
+@pytest.mark.parametrize("size", [5e5, 1e200])
+def test_one_wild_target_does_little_harm(model, size):
+    wild = np.where(np.arange(2000) == 900, size, DRIFTED)
     clean, hit = (model.reset().stream(NEW, y).log_prob(y)[901:1001] for y in (DRIFTED, wild))
     assert hit.mean() > clean.mean() - 0.2
 

@@ -41,6 +41,7 @@ DF, T_SCALE = (
     6.0,
     0.766,
 )  # rows are judged by this Student's t: its fit to N(0, 1) has this variance
+_HUGE = 1e18  # its square still fits in float32
 _Z90 = 1.6448536
 
 
@@ -187,18 +188,18 @@ def learn(
     means, variances = _forecast(xp, then, design, projected)
     blend = _blend(xp, then, means, variances, w)
     z = ((y - blend.mean) / blend.std)[0]
-    judged = _judge(xp, state, (y - means)[:, 0], (variances + 1 / w)[:, 0], y[0])
+    judged = _judge(xp, state, means[:, 0], (variances + 1 / w)[:, 0], y[0])
     filtered = _filter(xp, judged, design[0], projected[:, 0], y[0], copies * w[0])
     if state.delay:
         filtered = filtered._replace(lagged=xp.with_row(state.lagged, slot, _snapshot(xp, state)))
     return filtered._replace(hits=MEMORY * state.hits + (abs(z) < _Z90), rows=state.rows + 1), z
 
 
-def _judge(xp: Namespace, state: State, errors: Array, variances: Array, y: Array) -> State:
+def _judge(xp: Namespace, state: State, means: Array, variances: Array, y: Array) -> State:
     """Update the records and the noise. Under Student's t, one wild target can do little harm."""
     unknown = state.evidence == 0
-    ratios = errors**2 / variances
-    floor = (xp.epsilon(y) * y) ** 2 + 1e-30
+    ratios = xp.clip(y - means, -_HUGE, _HUGE) ** 2 / variances
+    floor = (xp.epsilon(y) * means) ** 2 + 1e-30
     noise = xp.where(unknown, ratios + floor, state.noise)
     surprise = xp.clip(ratios / (DF * T_SCALE * noise), None, 1e12)
     log_likelihood = -0.5 * (xp.log(noise * variances) + (DF + 1) * xp.log1p(surprise))

@@ -69,7 +69,6 @@ def calibrate(
     typical = float(np.exp(np.log(noise).mean()))
     start = typical * _best_scale(squared_errors / noise, weights)
     limits = float(log_vars.min() - 1), float(log_vars.max() + 2)
-    weights = weights / weights.mean()
 
     def candidate(theta: np.ndarray) -> Calibration:
         return Calibration(start * np.exp(theta[0]), typical, theta[1], np.exp(theta[2]), *limits)

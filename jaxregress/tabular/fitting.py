@@ -68,15 +68,28 @@ def fit_ensemble(
         pair[worse] = min(pair[worse], again, key=lambda committee: committee.loss)
     if not np.isfinite(pair[0].loss + pair[1].loss):
         raise ValueError("training diverged; try a beta between 0 and 1, and less extreme weights")
-    ensemble, held_out = _assemble(encoder, trainer, pair, options)
-    return ensemble, {"folds": folds.method, **held_out}
+    ensemble, predicted = _assemble(encoder, trainer, pair, options)
+    actual, counts = y[first.rows], weights[first.rows]
+    if len(scales) > 1 and first.target.offset and _biased(predicted.mean, actual, counts):
+        del trainer
+        return fit_ensemble(table, y, weights, folds, options._replace(transform=None), rng)
+    scores = {"folds": folds.method} | scorer(predicted, actual)(counts)
+    return _probed(ensemble, trainer.x, rng), scores
+
+
+def _biased(mean: np.ndarray, y: np.ndarray, weights: np.ndarray) -> bool:
+    """Whether the means miss the total, as on the log scale if zeros stand apart from the rest."""
+    errors = weights * (mean - y)
+    return bool(abs(errors.sum()) > max(0.07 * weights @ y, 3 * np.linalg.norm(errors)))
 
 
 def _assemble(
     encoder: Encoder, trainer: Trainer, pair: list[Committee], options: Options
-) -> tuple[Ensemble, dict[str, float]]:
+) -> tuple[Ensemble, PredictiveDistribution]:
+    """The calibrated ensemble, and what its pairs of nets predict for the held-out rows."""
     target, rows = pair[0].target, pair[0].rows
     standard, weights = target.standardise(trainer.y), trainer.weights[rows]
+    weights = weights * weights.sum() / (weights @ weights)  # now summing to the effective rows
     members = [*pair[0].members, *pair[1].members]
     means, log_vars = np.stack([c.mean for c in pair]), np.stack([c.log_var for c in pair])
     calibration, variance = calibrate(standard[rows], means, log_vars, weights, len(members))
@@ -97,8 +110,7 @@ def _assemble(
         basis=np.eye(hidden + 1, hidden),
     )
     marginal = ensemble.marginal(Moments(mean, 0 * variance, variance))
-    held_out = scorer(PredictiveDistribution((marginal,), True), trainer.y[rows])(weights)
-    return _probed(ensemble, trainer.x, trainer.rng), held_out
+    return ensemble, PredictiveDistribution((marginal,), True)
 
 
 def _probed(ensemble: Ensemble, x: np.ndarray, rng: np.random.Generator) -> Ensemble:

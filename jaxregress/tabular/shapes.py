@@ -87,15 +87,15 @@ def _expectation_maximisation(densities: np.ndarray, rows: np.ndarray, prior: np
     return weights
 
 
-def fit(z: np.ndarray, row_weights: np.ndarray) -> np.ndarray:
-    """EM, pulled toward Student's t. The fewer the rows, the heavier are that prior's tails.
+def fit(z: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """EM on weighted errors, pulled toward Student's t: the fewer they are, the heavier a t.
 
     The narrow components and a weaker pull are allowed only if they help on unseen errors.
     """
-    prior = PRIOR_ROWS * _student_t(np.clip(len(z) / 3, 3, 8))
+    prior = PRIOR_ROWS * _student_t(np.clip(rows.sum() / 3, 3, 8))
     sharp = np.exp(log_components(np.clip(z, -300, 300)))
     candidates = [(sharp * (SDS.min() < SDS), prior), (sharp, prior / 10)]
-    rows, odd = row_weights / row_weights.mean(), np.arange(len(z)) % 2 == 1
+    odd = np.arange(len(z)) % 2 == 1
 
     def unseen_score(densities: np.ndarray, prior: np.ndarray) -> float:
         total = 0.0
@@ -105,5 +105,5 @@ def fit(z: np.ndarray, row_weights: np.ndarray) -> np.ndarray:
         return total
 
     smooth_score, sharp_score = (unseen_score(*candidate) for candidate in candidates)
-    densities, prior = candidates[int(sharp_score > smooth_score + max(3, 0.003 * len(z)))]
+    densities, prior = candidates[int(sharp_score > smooth_score + max(3, 0.003 * rows.sum()))]
     return _expectation_maximisation(densities, rows, prior)

@@ -111,7 +111,7 @@ def from_series(series: nw.Series[Any]) -> np.ndarray:
 def _from_array(data: Any) -> Table:
     if sparse.issparse(data):
         raise TypeError("sparse input is not supported; pass X.toarray()")
-    array = np.asarray(data)
+    array = _unmasked(data)
     if array.dtype.kind in "US" and not isinstance(data, np.ndarray):
         array = np.asarray(data, object)  # lists that mix numbers and text
     if array.ndim != 2:
@@ -124,6 +124,12 @@ def _from_array(data: Any) -> Table:
     if array.dtype.kind in "biuf":
         return Table(names, array.T if array.dtype.kind == "f" else array.T.astype(float), False)
     return Table(names, list(map(_column, names, array.T)), False)
+
+
+def _unmasked(data: Any) -> np.ndarray:
+    if isinstance(data, np.ma.MaskedArray):
+        return data.astype(np.result_type(data, float)).filled(np.nan)
+    return np.asarray(data)
 
 
 def _check_width(shape: tuple[int, ...]) -> None:
@@ -230,7 +236,7 @@ def read_targets(y: Any, rows: int, names: tuple[str, ...] | None = None) -> tup
     elif frame := _from_frame(y, None):
         table, flat = frame, False
     else:
-        array = np.asarray(y)
+        array = _unmasked(y)
         if array.ndim not in (1, 2):
             raise ValueError(f"y must have shape (rows,) or (rows, targets), got {array.shape}")
         table, flat = _from_array(array[:, None] if array.ndim == 1 else array), array.ndim == 1
