@@ -7,12 +7,13 @@ Each group yields (job, ours, the baseline's name, the baseline).
 
 import os
 import pickle
+import subprocess
 import sys
 import tempfile
 from functools import partial
 from itertools import cycle
+from pathlib import Path
 
-import commands
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -320,7 +321,8 @@ def main(groups):
                 f"{theirs / later:.{int(theirs < 10 * later) + (theirs < later)}f}x",
             )
     if "commands" in groups or not groups:
-        commands.main()
+        # In its own process, since children inherit their parent's peak memory.
+        subprocess.run([sys.executable, Path(__file__).with_name("commands.py")], check=True)
 
 
 if __name__ == "__main__":

@@ -1,18 +1,30 @@
 """The `jaxregress` command. Each subcommand's module is imported only when it runs."""
 
+import gc
 import importlib
 import os
 import sys
 from collections.abc import Sequence
+from types import ModuleType
 
 from jaxregress.cli import arguments, cache
+
+
+def _load(command: str) -> ModuleType:
+    # Imports make no garbage, and searching them for it would take a tenth of a small job's time.
+    gc.disable()
+    try:
+        cache.enable()
+        return importlib.import_module(f"jaxregress.cli.{command}")
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     options = arguments.parser().parse_args(argv)
     try:
-        cache.enable()
-        importlib.import_module(f"jaxregress.cli.{options.command}").run(options)
+        _load(options.command).run(options)
         sys.stdout.flush()
     except BrokenPipeError:  # the reader has seen enough; keep Python from flushing again
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -35,9 +35,8 @@ def run(options: Namespace) -> None:
     scores = {name: runs.metrics[name].astype(float) for name in METRICS}
     scores |= {name: scales * scores[name] for name in ("rmse", "crps")}
     runs = replace(runs, metrics=scores | {"nll": scores["nll"] + np.log(scales)})
-    report = (
-        sizes | {"folds": len(splits), "seeds": options.seeds, "epochs": epochs} | _figures(runs)
-    )
+    report = sizes | {"folds": len(splits), "seeds": options.seeds, "epochs": epochs}
+    report |= _figures(runs)
     (output.print_json if options.json else _print)(report)
     if options.plot:
         from jaxregress import plots

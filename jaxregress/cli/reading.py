@@ -21,6 +21,7 @@ from jaxregress.tabular.table import MAX_COLUMNS
 
 BLOCK_BYTES = 2**21  # also the longest row
 BATCH_CELLS = 2**19
+_HEAD_LINES = 200  # the lines that show the layout
 _ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "cp1252"]
 _DELIMITERS = "\t;|,"  # a tie goes to the first: a comma may be a decimal mark
 
@@ -113,7 +114,7 @@ def _delimited(path: Path, expected: Collection[str]) -> Sheet:
     encoding = _encoding(path)
     with path.open(encoding=encoding, newline="") as file:
         text = file.read(BLOCK_BYTES).removeprefix("\ufeff")
-    lines = list(islice(io.StringIO(text, newline=""), 200))
+    lines = list(islice(io.StringIO(text, newline=""), _HEAD_LINES))
     if not re.search(r"[^\s,;|\"]", "".join(lines)):
         raise ValueError(f"{path} is empty")
     csv.field_size_limit(BLOCK_BYTES)
@@ -123,9 +124,8 @@ def _delimited(path: Path, expected: Collection[str]) -> Sheet:
     ragged: list[Any] = []
 
     def on_ragged_row(row: Any) -> str:
-        if not row.text.strip(_DELIMITERS + ' "') or (
-            row.text[0] == "#" and row.actual_columns == 1
-        ):
+        comment = row.text.startswith("#") and row.actual_columns == 1
+        if comment or not row.text.strip(_DELIMITERS + ' "'):
             return "skip"
         ragged.append(row)
         return "error"
@@ -133,10 +133,7 @@ def _delimited(path: Path, expected: Collection[str]) -> Sheet:
     def batches() -> Iterator[pa.Table]:
         positions = list(map(str, range(width)))
         table = pa.table(dict.fromkeys(positions, pa.array([], pa.string())))
-        if (
-            len(text) < BLOCK_BYTES
-            and not "".join(islice(io.StringIO(text, newline=""), line, None)).strip()
-        ):
+        if len(lines) < _HEAD_LINES and not "".join(lines[line:]).strip():  # a header alone
             yield table.select(range(len(header))).rename_columns(header)
             return
         try:
