@@ -128,7 +128,7 @@ def _from_array(data: Any) -> Table:
 
 def _unmasked(data: Any) -> np.ndarray:
     if isinstance(data, np.ma.MaskedArray):
-        return data.astype(np.result_type(data, float)).filled(np.nan)
+        return np.ma.filled(data.astype(np.result_type(data, float)), np.nan)
     return np.asarray(data)
 
 
