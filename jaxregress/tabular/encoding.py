@@ -7,7 +7,7 @@ import numpy as np
 from scipy import special
 
 from jaxregress.tabular.categories import Category, fit_effects, fit_levels
-from jaxregress.tabular.table import Table
+from jaxregress.tabular.table import Table, is_sorted
 
 MAX_WIDTH = 20_000
 CHUNK_CELLS = 2**21  # bounds the float64 scratch space
@@ -144,7 +144,7 @@ def _describe(values: np.ndarray, ordered: bool) -> tuple[float, ...]:
     spread = 4.5 * np.median(others) if len(others) else max(abs(median), 1.0)
     bent = np.arcsinh(deviations / spread)
     centre, scale = bent.mean(), max(bent.std(), 0.05)
-    clock = ordered and bool((np.diff(present) >= 0).all() or (np.diff(present) <= 0).all())
+    clock = ordered and is_sorted(present)
     low, high = (bent.min() - centre) / scale, (bent.max() - centre) / scale
     return median, spread, centre, scale, low, high, clock, len(present) < len(values)
 

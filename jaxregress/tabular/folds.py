@@ -7,7 +7,7 @@ import numpy as np
 
 from jaxregress.core import checks
 from jaxregress.sweeps import check_splits
-from jaxregress.tabular.table import Table
+from jaxregress.tabular.table import Table, is_sorted
 
 FOLDS = 6
 LARGE_ROWS, LARGE_FOLDS = 4000, 4  # a large table trains fewer nets, each without a tenth of it
@@ -115,17 +115,13 @@ def copies(table: Table, y: np.ndarray) -> np.ndarray | None:
     return groups if len(distinct) >= max(30, 0.9 * len(rows)) else None
 
 
-def _is_sorted(values: np.ndarray) -> bool:
-    return bool((values[1:] >= values[:-1]).all() or (values[1:] <= values[:-1]).all())
-
-
 def in_date_order(table: Table) -> bool:
     dates = (
         c[~np.isnat(c)]
         for c, kind in zip(table.columns, table.kinds, strict=True)
         if kind == "date"
     )
-    return any(len(d) > 1 and d[0] != d[-1] and _is_sorted(d) for d in dates)
+    return any(len(d) > 1 and d[0] != d[-1] and is_sorted(d) for d in dates)
 
 
 def neighbours_alike(y: np.ndarray, rows: np.ndarray, predicted: np.ndarray) -> bool:
@@ -136,7 +132,7 @@ def neighbours_alike(y: np.ndarray, rows: np.ndarray, predicted: np.ndarray) -> 
     """
     inner = (rows > 0) & (rows < len(y) - 1)
     rows, predicted = rows[inner], predicted[inner]
-    if len(rows) < 30 or _is_sorted(y) or np.mean((y[rows] - predicted) ** 2) < 1e-3:
+    if len(rows) < 30 or is_sorted(y) or np.mean((y[rows] - predicted) ** 2) < 1e-3:
         return False
     hints = (y[rows - 1] + y[rows + 1]) / 2 - predicted
     ranks = [values.argsort().argsort() for values in (hints, y[rows] - predicted)]

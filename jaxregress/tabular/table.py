@@ -58,16 +58,19 @@ def kind_of(column: np.ndarray) -> Kind:
     return "date" if column.dtype == DATE else "category" if column.dtype == object else "number"
 
 
+def is_sorted(values: np.ndarray) -> bool:
+    """Whether the values only rise, or only fall."""
+    return bool((values[1:] >= values[:-1]).all() or (values[1:] <= values[:-1]).all())
+
+
 def read(data: Any, schema: Schema | None = None) -> Table:
-    """Read a table. Given a schema, take its columns, by name if both have names."""
+    """Read a table. Given a schema, take its columns: a frame's by name, if both have names."""
     table = data if isinstance(data, Table) else _from_frame(data, schema) or _from_array(data)
     if schema is None:
         columns = table.columns
         if not isinstance(columns, np.ndarray) and not isinstance(data, Table):
             columns = [_dates_if_iso(column) for column in columns]
         return finite(table._replace(columns=columns))
-    if table.named and schema.named and table.names != schema.names:
-        table = table._replace(columns=[table.columns[find(n, table.names)] for n in schema.names])
     if len(table.columns) != len(schema.names):
         raise ValueError(
             f"X has {len(table.columns)} features, but HeteroscedasticRegressor is expecting "
@@ -148,7 +151,7 @@ def _column(name: str, values: np.ndarray) -> np.ndarray:
         return values / np.timedelta64(1, "s")
     if values.dtype.kind == "c":
         raise ValueError(f"Complex data not supported, in column {name!r}")
-    values = values.astype(str if values.dtype.kind == "S" else values.dtype).astype(object)
+    values = (values.astype(str) if values.dtype.kind == "S" else values).astype(object)
     types = set(map(type, values)) - {type(None)}
     if types == {str}:
         return values
