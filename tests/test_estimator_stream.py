@@ -149,8 +149,8 @@ def test_a_saved_model_resumes_exactly(model, tmp_path):
 
 
 def test_format_1_still_opens():
-    stored = json.loads((FIXTURES / "format1.json").read_text())
-    model = HeteroscedasticRegressor.load(FIXTURES / "format1.safetensors")
+    stored = json.loads((FIXTURES / "format1/first.json").read_text())
+    model = HeteroscedasticRegressor.load(FIXTURES / "format1/first.model")
     table = pd.DataFrame(stored["table"])
     streamed = model.stream(table, stored["y"], delay=2)
     np.testing.assert_allclose(streamed.interval(0.9), stored["interval"], rtol=1e-7)
