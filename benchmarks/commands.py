@@ -53,16 +53,10 @@ def main():
                 duration(min(again)[0]),
                 f"{first[1]:.0f} MB",
             )
-            if (name, rows) == ("predict", 400):
-                imports = min(
-                    process(sys.executable, "-c", "import jaxregress.cli.predict") for _ in range(3)
-                )
-                ratio = min(again)[0] / imports[0]
     for repeats in (5, 50):
         write_table("table.csv", 100_000, repeats)
         seconds, memory = run(LINES["predict"].format(table="table.csv"), "predict100000")
         row("`predict`", f"{100_000 * repeats:,}", "", duration(seconds), f"{memory:.0f} MB")
-    print(f"\nA small `predict` takes {ratio:.2f}x the time of its imports (target: 1.5x).")
 
 
 if __name__ == "__main__":

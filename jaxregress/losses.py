@@ -1,9 +1,7 @@
 """Heteroscedastic losses. Each returns one value per element; the caller weights and reduces.
 
-`target` and `mask` have the shape of `mean`; `log_var` may have axes of length 1. Where `mask` is
-false, the value and the gradients are 0 even if the inputs are NaN. `log_var` is clipped to
-[-30, 30], with gradients that lead back into that range. Half precision is computed and returned
-in float32. `full=False` leaves out the terms that depend on neither `mean` nor `log_var`.
+`log_var` is clipped to [-30, 30], with gradients that lead back into that range. Half precision is
+computed and returned in float32.
 """
 
 from functools import partial
@@ -15,7 +13,9 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxregress import padding, xp
+from jaxregress._runtime import padding
+from jaxregress._runtime import xp_jax as xp
+from jaxregress._runtime.arrays import unlisted
 from jaxregress.core import checks
 from jaxregress.core import losses as core
 
@@ -28,7 +28,23 @@ def gaussian_nll(
     mask: ArrayLike | None = None,
     full: bool = True,
 ) -> Array:
-    """(log(2 pi v) + (target - mean)^2 / v) / 2, with v = exp(log_var)."""
+    """The Gaussian NLL: (log(2 pi v) + (target - mean)^2 / v) / 2, with v = exp(log_var).
+
+    Args:
+        mean: The predicted mean, of any shape.
+        log_var: The log of the predicted variance. Axes of length 1 broadcast.
+        target: In the mean's shape.
+        mask: In the mean's shape. Where it is false, the value and the gradients are 0, even for
+            NaN.
+        full: Include log(2 pi).
+
+    Returns:
+        A loss for each element, in the mean's shape.
+
+    Example:
+        >>> round(float(gaussian_nll(0.0, 0.0, 1.0)), 3)
+        1.419
+    """
     return beta_nll(mean, log_var, target, beta=0.0, mask=mask, full=full)
 
 
@@ -41,11 +57,26 @@ def beta_nll(
     mask: ArrayLike | None = None,
     full: bool = True,
 ) -> Array:
-    """The Gaussian NLL times stop_gradient(v ** beta).
+    """The Gaussian NLL times stop_gradient(v ** beta), with v = exp(log_var).
 
-    At beta 0 this is the NLL; at 1 the mean learns as under squared error. From Seitzer, Tavakoli,
-    Antic and Martius, "On the Pitfalls of Heteroscedastic Uncertainty Estimation with
-    Probabilistic Neural Networks" (ICLR 2022).
+    From Seitzer, Tavakoli, Antic and Martius, "On the Pitfalls of Heteroscedastic Uncertainty
+    Estimation with Probabilistic Neural Networks" (ICLR 2022).
+
+    Args:
+        mean: The predicted mean, of any shape.
+        log_var: The log of the predicted variance. Axes of length 1 broadcast.
+        target: In the mean's shape.
+        beta: At 0 this is the NLL; at 1 the mean learns as under squared error. It may be traced.
+        mask: In the mean's shape. Where it is false, the value and the gradients are 0, even for
+            NaN.
+        full: Include log(2 pi).
+
+    Returns:
+        A loss for each element, in the mean's shape.
+
+    Example:
+        >>> beta_nll(jnp.zeros((8, 2)), jnp.zeros((8, 1)), jnp.ones((8, 2)), beta=0.5).shape
+        (8, 2)
     """
     checks.non_negative("beta", beta)
     return _call(mean, log_var, target, mask, beta, None, full)
@@ -63,8 +94,18 @@ def student_t_nll(
 ) -> Array:
     """The NLL of Student's t, under which an outlier's pull fades with its distance.
 
-    `exp(log_var)` is the squared scale; the variance is that times df / (df - 2).
-    `beta` weights the elements as in `beta_nll`.
+    Args:
+        mean: The predicted mean, of any shape.
+        log_var: The log of the squared scale. Axes of length 1 broadcast.
+        target: In the mean's shape.
+        df: The degrees of freedom. The variance is the squared scale times df / (df - 2).
+        beta: Weights the elements as in `beta_nll`.
+        mask: In the mean's shape. Where it is false, the value and the gradients are 0, even for
+            NaN.
+        full: Include the terms that depend on `df` alone.
+
+    Returns:
+        A loss for each element, in the mean's shape.
     """
     checks.positive("df", df)
     checks.non_negative("beta", beta)
@@ -72,8 +113,7 @@ def student_t_nll(
 
 
 def _call(mean: Any, log_var: Any, target: Any, mask: Any, beta: Any, df: Any, full: bool) -> Array:
-    # jit would take a list for a pytree of scalars.
-    arrays = [jnp.asarray(a) if isinstance(a, list) else a for a in (mean, log_var, target, mask)]
+    arrays = [unlisted(array) for array in (mean, log_var, target, mask)]
     alike = all(
         isinstance(a, np.ndarray) and a.shape == np.shape(mean) for a in arrays if a is not None
     )
@@ -107,6 +147,8 @@ def _loss(
         deviance = core.gaussian_deviance(xp, squared_error, log_var, full=full)
     else:
         checks.broadcasts("df", df, mean)
-        deviance = core.student_t_deviance(xp, squared_error, log_var, df.astype(dtype), full=full)
+        df = df.astype(dtype)
+        squared_z = squared_error * jnp.exp(-log_var)
+        deviance = core.student_t_deviance(xp, squared_z, log_var, df, full=full)
     loss = 0.5 * core.beta_weight(xp, log_var, beta) * deviance
     return loss if mask is None else jnp.where(mask, loss, 0.0)

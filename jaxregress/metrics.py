@@ -3,71 +3,107 @@
 Arguments share one shape, except that `std` may have axes of length 1 and `weights` may be one
 per row. Elements of weight 0 are ignored even if NaN. NumPy inputs are scored by NumPy in their
 own precision; JAX inputs work under `jit`, `vmap` and `grad`.
+
+Example:
+    >>> from jaxregress import metrics
+    >>> lower, upper = metrics.interval(mean=[0.0, 0.0], std=[1.0, 1.0], coverage=0.9)
+    >>> float(metrics.coverage(lower, upper, target=[1.5, 2.0]))
+    0.5
 """
 
 import math
 from collections.abc import Callable
-from functools import wraps
+from functools import cache, wraps
 from statistics import NormalDist
 from typing import Any, TypeVar, cast
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jax.typing import ArrayLike
+import scipy  # its submodules load on first use
 
-from jaxregress import padding
+from jaxregress._runtime.arrays import Place, place, unlisted
 from jaxregress.core import Array, checks
 from jaxregress.core.losses import gaussian_deviance
+
+__all__ = ["calibration_error", "coverage", "crps", "interval", "interval_width", "nll", "rmse"]
 
 CALIBRATION_LEVELS = np.arange(1, 20) / 20
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
-def _unlisted(value: Any) -> Any:
-    return np.asarray(value) if isinstance(value, list) else value  # or jit would take it apart
+@cache
+def _jax() -> Any:
+    import jax  # only JAX inputs lead here, so it is loaded already
+
+    return jax
 
 
 def _one_call(function: _Function) -> _Function:
     """Keep JAX inputs from running operation by operation, and small ones from compiling."""
-    compiled = jax.jit(function)
+    compiled = cache(lambda: _jax().jit(function))
 
     @wraps(function)
-    def dispatch(*arguments: Any, **options: Any) -> Any:
-        arrays = [a for a in (*arguments, *options.values()) if isinstance(a, jax.Array)]
-        if not arrays or padding.traced(arrays):
+    def dispatch(*given: Any, **named: Any) -> Any:
+        arguments = [unlisted(value) for value in given]
+        options = {name: unlisted(value) for name, value in named.items()}
+        where = place((arguments, options))
+        if where in (Place.HOST, Place.TRACED):
             return function(*arguments, **options)
-        if all(array.ndim for array in arrays) and padding.on_host(*arrays):
-            arguments, options = jax.device_get((arguments, options))
-            return jax.device_put(function(*arguments, **options))
-        return compiled(*map(_unlisted, arguments), **{k: _unlisted(v) for k, v in options.items()})
+        if where is Place.SMALL:
+            arguments, options = _jax().device_get((arguments, options))
+            return _jax().device_put(function(*arguments, **options))
+        return compiled()(*arguments, **options)
 
     return cast(_Function, dispatch)
 
 
 @_one_call
-def rmse(mean: ArrayLike, target: ArrayLike, *, weights: ArrayLike | None = None) -> Array:
-    """Root mean squared error."""
+def rmse(mean: Array, target: Array, *, weights: Array | None = None) -> Array:
+    """Root mean squared error.
+
+    Args:
+        mean: The predicted means, of any shape.
+        target: The actual values, in the predictions' shape.
+        weights: One for each row or each element. At weight 0 the values may be NaN.
+
+    Returns:
+        A scalar, in the target's units.
+    """
     xp, error, _ = _errors(mean, 1.0, target, weights)
     return xp.sqrt(average(error**2, weights))
 
 
 @_one_call
-def nll(
-    mean: ArrayLike, std: ArrayLike, target: ArrayLike, *, weights: ArrayLike | None = None
-) -> Array:
-    """Negative log-likelihood. Unlike the training losses, it clips nothing."""
+def nll(mean: Array, std: Array, target: Array, *, weights: Array | None = None) -> Array:
+    """Negative log-likelihood. Unlike the training losses, it clips nothing.
+
+    Args:
+        mean: The predicted means, of any shape.
+        std: The predicted standard deviations. Axes of length 1 broadcast.
+        target: The actual values, in the predictions' shape.
+        weights: One for each row or each element. At weight 0 the values may be NaN.
+
+    Returns:
+        A scalar: the mean over the elements, in nats.
+    """
     xp, error, std = _errors(mean, std, target, weights)
     deviance = gaussian_deviance(xp, error**2, 2 * xp.log(std), full=True)
     return average(deviance / 2, weights)
 
 
 @_one_call
-def crps(
-    mean: ArrayLike, std: ArrayLike, target: ArrayLike, *, weights: ArrayLike | None = None
-) -> Array:
-    """Continuous ranked probability score, in the target's units (Gneiting and Raftery 2007)."""
+def crps(mean: Array, std: Array, target: Array, *, weights: Array | None = None) -> Array:
+    """Continuous ranked probability score (Gneiting and Raftery 2007).
+
+    Args:
+        mean: The predicted means, of any shape.
+        std: The predicted standard deviations. Axes of length 1 broadcast.
+        target: The actual values, in the predictions' shape.
+        weights: One for each row or each element. At weight 0 the values may be NaN.
+
+    Returns:
+        A scalar: the mean over the elements, in the target's units.
+    """
     xp, error, std = _errors(mean, std, target, weights)
     z = error / std
     density = xp.exp(-(z**2) / 2) / math.sqrt(2 * math.pi)
@@ -75,11 +111,21 @@ def crps(
     return average(std * score, weights)
 
 
-def interval(mean: ArrayLike, std: ArrayLike, coverage: float = 0.9) -> tuple[Array, Array]:
-    """The central Gaussian interval (lower, upper)."""
+def interval(mean: Array, std: Array, coverage: float = 0.9) -> tuple[Array, Array]:
+    """The central Gaussian interval.
+
+    Args:
+        mean: The predicted means, of any shape.
+        std: The predicted standard deviations. Axes of length 1 broadcast.
+        coverage: The probability inside the interval: 0.9 means 90%.
+
+    Returns:
+        `(lower, upper)`, each in the mean's shape.
+    """
     checks.probability("coverage", coverage)
     xp = _namespace(mean, std, coverage)
-    mean, std = xp.asarray(mean), xp.asarray(std)
+    mean = xp.asarray(mean)
+    std = xp.asarray(std)
     checks.broadcasts("std", std, mean)
     level = (1 + coverage) / 2
     half_width = std * (
@@ -89,10 +135,18 @@ def interval(mean: ArrayLike, std: ArrayLike, coverage: float = 0.9) -> tuple[Ar
 
 
 @_one_call
-def coverage(
-    lower: ArrayLike, upper: ArrayLike, target: ArrayLike, *, weights: ArrayLike | None = None
-) -> Array:
-    """The share of targets inside their interval, bounds included."""
+def coverage(lower: Array, upper: Array, target: Array, *, weights: Array | None = None) -> Array:
+    """The share of targets inside their interval, bounds included.
+
+    Args:
+        lower: The intervals' lower bounds, of any shape.
+        upper: Their upper bounds, in the same shape.
+        target: The actual values, in the predictions' shape.
+        weights: One for each row or each element. At weight 0 the values may be NaN.
+
+    Returns:
+        A scalar between 0 and 1.
+    """
     xp, above_lower, _ = _errors(lower, 1.0, target, weights)
     _, above_upper, _ = _errors(upper, 1.0, target, weights)
     # heaviside keeps NaN, where a comparison would count it as a miss.
@@ -100,25 +154,42 @@ def coverage(
 
 
 @_one_call
-def interval_width(
-    lower: ArrayLike, upper: ArrayLike, *, weights: ArrayLike | None = None
-) -> Array:
-    """The mean of upper - lower."""
+def interval_width(lower: Array, upper: Array, *, weights: Array | None = None) -> Array:
+    """The mean of upper - lower.
+
+    Args:
+        lower: The intervals' lower bounds, of any shape.
+        upper: Their upper bounds, in the same shape.
+        weights: One for each row or each element. At weight 0 the values may be NaN.
+
+    Returns:
+        A scalar, in the target's units.
+    """
     return average(_errors(lower, 1.0, upper, weights)[1], weights)
 
 
 @_one_call
 def calibration_error(
-    mean: ArrayLike, std: ArrayLike, target: ArrayLike, *, weights: ArrayLike | None = None
+    mean: Array, std: Array, target: Array, *, weights: Array | None = None
 ) -> Array:
-    """The mean of |observed - stated| coverage over the central intervals 5%, 10%, ... 95%."""
+    """The mean of |observed - stated| coverage over the central intervals 5%, 10%, ... 95%.
+
+    Args:
+        mean: The predicted means, of any shape.
+        std: The predicted standard deviations. Axes of length 1 broadcast.
+        target: The actual values, in the predictions' shape.
+        weights: One for each row or each element. At weight 0 the values may be NaN.
+
+    Returns:
+        A scalar: 0 for a calibrated model, and at most 0.5.
+    """
     xp, error, std = _errors(mean, std, target, weights)
     needed = _special(xp).erf(abs(error) / std / math.sqrt(2))  # least coverage that holds it
     observed = [average(needed <= level, weights) for level in CALIBRATION_LEVELS]
     return abs(xp.stack(observed) - CALIBRATION_LEVELS).mean() + 0 * needed.sum()  # keeps NaN
 
 
-def average(values: Array, weights: ArrayLike | None) -> Array:
+def average(values: Array, weights: Array | None) -> Array:
     """The weighted mean of all elements, ignoring those of weight 0."""
     if weights is None:
         return values.mean()
@@ -127,7 +198,7 @@ def average(values: Array, weights: ArrayLike | None) -> Array:
     return (xp.where(weights > 0, values, 0.0) * weights).sum() / weights.sum()
 
 
-def _element_weights(xp: Any, weights: ArrayLike, values: Array) -> Array:
+def _element_weights(xp: Any, weights: Array, values: Array) -> Array:
     array = xp.asarray(weights)
     if array.shape == values.shape[:1]:
         array = array.reshape(array.shape + (1,) * (values.ndim - 1))
@@ -136,14 +207,17 @@ def _element_weights(xp: Any, weights: ArrayLike, values: Array) -> Array:
 
 
 def _errors(
-    mean: ArrayLike, std: ArrayLike, target: ArrayLike, weights: ArrayLike | None
+    mean: Array, std: Array, target: Array, weights: Array | None
 ) -> tuple[Any, Array, Array]:
     xp = _namespace(mean, std, target, weights)
-    centre, spread, actual = xp.asarray(mean), xp.asarray(std), xp.asarray(target)
+    centre = xp.asarray(mean)
+    spread = xp.asarray(std)
+    actual = xp.asarray(target)
     checks.same_shape("target", actual, centre)
     checks.broadcasts("std", spread, centre)
     dtype = xp.promote_types(xp.result_type(centre, actual), xp.float32)
-    error, spread = actual.astype(dtype) - centre.astype(dtype), spread.astype(dtype)
+    error = actual.astype(dtype) - centre.astype(dtype)
+    spread = spread.astype(dtype)
     if weights is None:
         return xp, error, spread
     kept = _element_weights(xp, weights, error) > 0
@@ -151,12 +225,8 @@ def _errors(
 
 
 def _namespace(*arrays: object) -> Any:
-    return jnp if any(isinstance(array, jax.Array) for array in arrays) else np
+    return np if place([unlisted(array) for array in arrays]) is Place.HOST else _jax().numpy
 
 
 def _special(xp: Any) -> Any:
-    if xp is jnp:
-        return jax.scipy.special
-    import scipy.special  # slow to import, and JAX users never need it
-
-    return scipy.special
+    return scipy.special if xp is np else _jax().scipy.special

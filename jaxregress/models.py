@@ -6,13 +6,13 @@ from typing import Any
 import flax.linen as nn
 from jax import Array
 
-from jaxregress import hashing
+from jaxregress._runtime import random_bits
 from jaxregress.core import checks
 
 Initializer = Callable[..., Array]
 
 
-def dense(
+def _dense(
     features: int, fan_in: int, kernel_init: Initializer | None = None, **options: Any
 ) -> nn.Dense:
     """A dense layer that starts as torch's does, uniform within 1 / sqrt(fan_in).
@@ -21,20 +21,28 @@ def dense(
     """
 
     def init(key: Array, shape: tuple[int, ...], dtype: Any) -> Array:
-        return hashing.uniform(key, shape, fan_in**-0.5).astype(dtype)
+        return random_bits.uniform(key, shape, fan_in**-0.5).astype(dtype)
 
     options.setdefault("bias_init", init)
     return nn.Dense(features, kernel_init=kernel_init or init, **options)
 
 
 class HeteroscedasticMLP(nn.Module):
-    """A multilayer perceptron from (rows, inputs) to `(mean, log_var)`, each (rows, out_features).
+    """A multilayer perceptron that predicts a mean and a log-variance.
 
-    Attributes:
+    Args:
         hidden: The width of each hidden layer.
         out_features: The number of targets.
         activation: The function after each hidden layer.
-        kernel_init: A Flax initialiser for the weights; biases then start at 0.
+        kernel_init: A Flax initialiser for the weights; biases then start at 0. By default both
+            start as torch's do.
+
+    Example:
+        >>> import jax
+        >>> model, x = HeteroscedasticMLP(hidden=(16, 16)), jax.numpy.ones((5, 3))
+        >>> mean, log_var = model.apply(model.init(jax.random.key(0), x), x)
+        >>> mean.shape, log_var.shape
+        ((5, 1), (5, 1))
     """
 
     hidden: Sequence[int] = (64, 64)
@@ -56,16 +64,31 @@ class HeteroscedasticMLP(nn.Module):
         super().__post_init__()
 
     def __call__(self, x: Array) -> tuple[Array, Array]:
+        """Predict.
+
+        Args:
+            x: (rows, inputs).
+
+        Returns:
+            `(mean, log_var)`, each (rows, out_features).
+        """
         _, out = self._layers(x)
         return out[..., : self.out_features], out[..., self.out_features :]
 
     def features(self, x: Array) -> Array:
-        """The last hidden layer: `model.apply(variables, x, method="features")`."""
+        """The last hidden layer: `model.apply(variables, x, method="features")`.
+
+        Args:
+            x: (rows, inputs).
+
+        Returns:
+            (rows, the last width in `hidden`).
+        """
         return self._layers(x)[0]
 
     @nn.compact
     def _layers(self, x: Array) -> tuple[Array, Array]:
         options = {"bias_init": nn.initializers.zeros} if self.kernel_init else {}
         for width in self.hidden:
-            x = self.activation(dense(width, x.shape[-1], self.kernel_init, **options)(x))
-        return x, dense(2 * self.out_features, x.shape[-1], self.kernel_init, **options)(x)
+            x = self.activation(_dense(width, x.shape[-1], self.kernel_init, **options)(x))
+        return x, _dense(2 * self.out_features, x.shape[-1], self.kernel_init, **options)(x)

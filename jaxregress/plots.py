@@ -1,10 +1,6 @@
-"""Figures of results. Each function draws on `ax`, by default a new one, and returns it.
+"""Figures of results. Each function draws on `ax`, by default a new one, and returns it."""
 
-`prediction` is for one target: a `PredictiveDistribution`, a head's `Prediction`, or anything
-else with a `mean` and a `std`. Targets that are NaN are left out.
-"""
-
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -12,10 +8,18 @@ from numpy.typing import ArrayLike
 from scipy import special
 
 from jaxregress import metrics
-from jaxregress.results import SweepResult
+from jaxregress.core import sizes
+
+if TYPE_CHECKING:
+    from jaxregress.training.results import SweepResult
+
+__all__ = ["along_stream", "bands", "calibration", "paired_differences", "predicted_against_actual"]
 
 BLUE, ORANGE, GREY = "#1f6fb2", "#d95f02", "#555555"
 MAX_POINTS = 3000  # more would only blot the picture
+_Z95 = 1.96  # half the width of a standard normal's 95% interval
+_WINDOWS = 10  # a moving window spans a tenth of the rows by default,
+_MIN_WINDOW = 20  # but enough of them for a share to mean something
 
 
 def bands(
@@ -28,7 +32,21 @@ def bands(
     y_label: str = "",
     ax: Axes | None = None,
 ) -> Axes:
-    """The mean and its interval along `x`, with the targets. Without `x`, rows go by their mean."""
+    """The mean and its interval along `x`, with the targets.
+
+    Args:
+        prediction: For one target: a `PredictiveDistribution`, a head's `Prediction`, or anything
+            else with a `mean` and a `std`.
+        y: The actual values, one for each row. Those that are NaN are left out.
+        x: Each row's place on the horizontal axis; by default its rank by predicted mean.
+        coverage: Of the intervals: 0.9 means 90%.
+        x_label: The horizontal axis's name.
+        y_label: The vertical axis's name.
+        ax: Where to draw; by default on a new figure.
+
+    Returns:
+        The axes.
+    """
     actual, mean, lower, upper = _columns(prediction, y, coverage)
     along = mean.argsort().argsort() if x is None else np.ravel(x)
     rows = along.argsort()[:: _stride(along)]
@@ -47,7 +65,19 @@ def bands(
 def predicted_against_actual(
     prediction: Any, y: ArrayLike, *, coverage: float = 0.9, label: str = "", ax: Axes | None = None
 ) -> Axes:
-    """Each row's mean against its target, marking those outside their interval."""
+    """Each row's mean against its target, marking those outside their interval.
+
+    Args:
+        prediction: For one target: a `PredictiveDistribution`, a head's `Prediction`, or anything
+            else with a `mean` and a `std`.
+        y: The actual values, one for each row. Those that are NaN are left out.
+        coverage: Of the intervals: 0.9 means 90%.
+        label: The target's name, for the axes.
+        ax: Where to draw; by default on a new figure.
+
+    Returns:
+        The axes.
+    """
     columns = _columns(prediction, y, coverage)
     actual, mean, lower, upper = columns[:, :: _stride(columns[0])]
     missed = (actual < lower) | (actual > upper)
@@ -62,7 +92,17 @@ def predicted_against_actual(
 
 
 def calibration(prediction: Any, y: ArrayLike, *, ax: Axes | None = None) -> Axes:
-    """The coverage found against the coverage stated, with the range that chance allows."""
+    """The coverage found against the coverage stated, with the range that chance allows.
+
+    Args:
+        prediction: For one target: a `PredictiveDistribution`, a head's `Prediction`, or anything
+            else with a `mean` and a `std`.
+        y: The actual values, one for each row. Those that are NaN are left out.
+        ax: Where to draw; by default on a new figure.
+
+    Returns:
+        The axes.
+    """
     actual, mean, *_ = _columns(prediction, y, 0.5)
     if hasattr(prediction, "cdf"):
         ranks = np.ravel(prediction.cdf(actual.reshape(prediction.mean.shape)))
@@ -70,7 +110,7 @@ def calibration(prediction: Any, y: ArrayLike, *, ax: Axes | None = None) -> Axe
         ranks = special.ndtr((actual - mean) / np.ravel(prediction.std))
     needed = np.sort(abs(2 * ranks - 1)[~np.isnan(actual)])
     stated = np.linspace(0, 1, 101)
-    chance = 1.96 * np.sqrt(stated * (1 - stated) / len(needed))
+    chance = _Z95 * np.sqrt(stated * (1 - stated) / len(needed))
     ax = _axes(ax, "stated coverage", "found coverage")
     ax.fill_between(
         stated, stated - chance, stated + chance, color=GREY, alpha=0.25, lw=0.5, label="calibrated"
@@ -89,17 +129,28 @@ def along_stream(
     window: int | None = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """Coverage and RMSE over a moving window of rows, by default a tenth of them."""
+    """Coverage and RMSE over a moving window of rows.
+
+    Args:
+        prediction: For one target: a `PredictiveDistribution`, a head's `Prediction`, or anything
+            else with a `mean` and a `std`.
+        y: The actual values, one for each row. Those that are NaN are left out.
+        coverage: Of the intervals: 0.9 means 90%.
+        window: The rows in the window; by default a tenth of them.
+        ax: Where to draw; by default on a new figure.
+
+    Returns:
+        The axes.
+    """
     columns = _columns(prediction, y, coverage)
     rows = np.flatnonzero(~np.isnan(columns[0]))
     actual, mean, lower, upper = columns[:, rows]
-    size = min(window or max(len(rows) // 10, 20), len(rows))
+    size = min(window or max(len(rows) // _WINDOWS, _MIN_WINDOW), len(rows))
 
     def moving(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         sums = np.concatenate([[0], values.cumsum()])
-        return rows[size - 1 :: _stride(rows)], ((sums[size:] - sums[:-size]) / size)[
-            :: _stride(rows)
-        ]
+        means = (sums[size:] - sums[:-size]) / size
+        return rows[size - 1 :: _stride(rows)], means[:: _stride(rows)]
 
     ax = _axes(ax, "row", f"coverage of the last {size:,} rows")
     ax.axhline(coverage, color=BLUE, lw=1, ls=":")
@@ -115,8 +166,17 @@ def along_stream(
     return ax
 
 
-def paired_differences(runs: SweepResult, metric: str = "nll", *, ax: Axes | None = None) -> Axes:
-    """Each run minus its pair at the first beta, with the mean and its 95% interval."""
+def paired_differences(runs: "SweepResult", metric: str = "nll", *, ax: Axes | None = None) -> Axes:
+    """Each run minus its pair at the first beta, with the mean and its 95% interval.
+
+    Args:
+        runs: What `sweep` returned.
+        metric: One of the names in `runs.metrics`.
+        ax: Where to draw; by default on a new figure.
+
+    Returns:
+        The axes.
+    """
     estimate = runs.paired(metric)
     values = np.where(runs.diverged, np.nan, runs.metrics[metric])
     differences = values - values[..., :1, :, :]
@@ -125,7 +185,8 @@ def paired_differences(runs: SweepResult, metric: str = "nll", *, ax: Axes | Non
     labels: list[str] = []
     for b, r in np.ndindex(estimate.mean.shape):
         if b or len(runs.betas) == 1:
-            points, at = differences[..., b, r, :].ravel(), len(labels)
+            points = differences[..., b, r, :].ravel()
+            at = len(labels)
             ax.plot(at + np.linspace(-0.2, 0, len(points)), points, ".", color=GREY, alpha=0.6)
             half_width = estimate.upper[b, r] - estimate.mean[b, r]
             ax.errorbar(at + 0.1, estimate.mean[b, r], half_width, fmt="o", color=BLUE, capsize=4)
@@ -152,7 +213,7 @@ def _columns(prediction: Any, y: ArrayLike, coverage: float) -> np.ndarray:
 
 
 def _stride(values: np.ndarray) -> int:
-    return -(-len(values) // MAX_POINTS)
+    return sizes.divide_up(len(values), MAX_POINTS)
 
 
 def _axes(ax: Axes | None, x_label: str, y_label: str) -> Axes:

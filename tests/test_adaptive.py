@@ -158,7 +158,7 @@ def test_a_restart_resumes_exactly(how):
     first, second = (each.stream(x[200:], y[200:]) for each in (head, again))
     assert torch.equal(first.mean, second.mean)
     assert torch.equal(first.std, second.std)
-    assert again.rows_seen == 300
+    assert again.rows_seen == 298  # the last two targets wait
     assert 0.8 < again.recent_coverage < 0.97
     assert isinstance(again, SupportsPredictiveBatch)
 

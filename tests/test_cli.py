@@ -14,7 +14,7 @@ import pytest
 from oracles import cars
 
 from jaxregress import HeteroscedasticRegressor
-from jaxregress.cli import reading
+from jaxregress.tables import reading
 
 TABLE, Y = cars(300)
 NEW, NEW_Y = cars(400, seed=1)

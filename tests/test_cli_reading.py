@@ -12,8 +12,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from oracles import cars
 
-from jaxregress.cli import dates, numerals, reading, tables
-from jaxregress.tabular.names import fold
+from jaxregress.cli import datasets as tables
+from jaxregress.tables import dates, numerals, reading
+from jaxregress.tables.names import fold
 
 FRAME = pd.concat(cars(120), axis=1)
 CLEAN = FRAME.to_csv(index=False)

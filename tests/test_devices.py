@@ -16,7 +16,8 @@ import optax
 import pytest
 from oracles import fan
 
-from jaxregress import HeteroscedasticMLP, devices, sweep
+from jaxregress import HeteroscedasticMLP, sweep
+from jaxregress._runtime import devices
 
 JOBS = Path(__file__).with_name("device_jobs.py")
 X, Y, _ = fan(300)

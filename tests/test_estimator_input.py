@@ -117,7 +117,7 @@ def test_free_text_takes_no_room(rng):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 100e6  # an indicator for each value would take 1,600 MB
-    assert model.ensembles_[0].encoder.width == 1
+    assert model.model_.targets[0].ensemble.encoder.width == 1
 
 
 def test_masked_values_are_missing():

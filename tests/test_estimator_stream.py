@@ -1,15 +1,11 @@
 """Adaptation, and the model file that carries it."""
 
 import copy
-import json
 import pickle
 from itertools import pairwise
-from pathlib import Path
 
 import numpy as np
-import pandas as pd
 import pytest
-import safetensors.numpy
 from hypothesis import given
 from hypothesis import strategies as st
 from oracles import cars
@@ -20,7 +16,6 @@ TABLE, Y = cars(500)
 NEW, CALM = cars(2000, seed=1)
 CALM = CALM.to_numpy()
 DRIFTED = CALM + np.linspace(0, 3, 2000) * (NEW.weight.to_numpy() / 200 - 5)
-FIXTURES = Path(__file__).with_name("fixtures")
 
 
 @pytest.fixture(scope="module")
@@ -146,31 +141,3 @@ def test_a_saved_model_resumes_exactly(model, tmp_path):
     first, second = (summary(m.stream(NEW[300:], DRIFTED[300:], delay=24)) for m in (model, loaded))
     np.testing.assert_array_equal(first, second)
     assert [path.name for path in tmp_path.iterdir()] == ["model"]
-
-
-def test_format_1_still_opens():
-    stored = json.loads((FIXTURES / "format1/first.json").read_text())
-    model = HeteroscedasticRegressor.load(FIXTURES / "format1/first.model")
-    table = pd.DataFrame(stored["table"])
-    streamed = model.stream(table, stored["y"], delay=2)
-    np.testing.assert_allclose(streamed.interval(0.9), stored["interval"], rtol=1e-7)
-
-
-@pytest.mark.parametrize(
-    ("spoil", "message"),
-    [
-        (lambda data: data[:-100], "damaged"),
-        (lambda data: data[:-9] + bytes([data[-9] ^ 1]) + data[-8:], "damaged"),
-        (lambda data: data.replace(b"japan", b"china"), "damaged"),
-        (lambda data: b"", "not a jaxregress model"),
-        (lambda data: pickle.dumps([1]), "not a jaxregress model"),
-        (lambda data: safetensors.numpy.save({"w": np.ones(3)}), "not a jaxregress model"),
-        (lambda data: data.replace(b'format\\": 1', b'format\\": 2'), "format 2, from a newer"),
-    ],
-)
-def test_other_files_are_refused(model, tmp_path, spoil, message):
-    path = tmp_path / "model"
-    model.save(path)
-    path.write_bytes(spoil(path.read_bytes()))
-    with pytest.raises(ValueError, match=message):
-        HeteroscedasticRegressor.load(path)

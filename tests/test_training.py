@@ -12,12 +12,12 @@ from scipy import stats
 
 from jaxregress import (
     HeteroscedasticMLP,
-    hashing,
     init_train_state,
     student_t_nll,
     train,
     train_step,
 )
+from jaxregress._runtime import random_bits
 
 KEY = jax.random.key(0)
 SMALL = HeteroscedasticMLP(hidden=(16,))
@@ -64,7 +64,7 @@ def test_every_row_is_used_once_in_every_epoch(rows):
     assert_allclose(run.variables["params"]["uses"], 3 * -(-rows // 64) / rows, rtol=1e-5)
 
 
-shuffle = jax.jit(lambda seed, n: hashing.shuffle(seed, jnp.arange(3000) % n, n))
+shuffle = jax.jit(lambda seed, n: random_bits.shuffle(seed, jnp.arange(3000) % n, n))
 
 
 @given(st.integers(0, 2**32 - 1), st.integers(1, 3000))
@@ -73,11 +73,11 @@ def test_shuffle_is_a_permutation(seed, n):
 
 
 def test_shuffles_and_initial_weights_are_uniform():
-    seeds = hashing.random_bits(KEY, jnp.arange(20_000))
-    first = np.array(jax.vmap(lambda seed: hashing.shuffle(seed, jnp.arange(2), 50))(seeds))
+    seeds = random_bits.random_bits(KEY, jnp.arange(20_000))
+    first = np.array(jax.vmap(lambda seed: random_bits.shuffle(seed, jnp.arange(2), 50))(seeds))
     assert stats.chisquare(np.bincount(first[:, 0])).pvalue > 1e-3
     assert stats.chisquare(np.bincount((first[:, 1] - first[:, 0]) % 50)[1:]).pvalue > 1e-3
-    assert stats.kstest(hashing.uniform(KEY, (20_000,), 1.0), "uniform", (-1, 2)).pvalue > 1e-3
+    assert stats.kstest(random_bits.uniform(KEY, (20_000,), 1.0), "uniform", (-1, 2)).pvalue > 1e-3
 
 
 class ConvNet(nn.Module):

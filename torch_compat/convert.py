@@ -13,11 +13,14 @@ from torch import Tensor, nn
 from jaxregress import blr
 from jaxregress.blr.summary import Summary
 from jaxregress.models import HeteroscedasticMLP
-from jaxregress.step import Variables
-from torch_compat.head_state import HeadState, Prior
-from torch_compat.heads import BayesianLinearHead, RecursiveBayesianHead
+from jaxregress.training.step import Variables
+from torch_compat.test_time._state import HeadState, Prior
+from torch_compat.test_time.bayes import BayesianLinearHead, RecursiveBayesianHead
 
 __all__ = ["TorchMLP", "head_from_jax", "head_to_jax", "mlp_from_jax", "mlp_to_jax"]
+
+_TINY = 1e-300  # keeps a head without rows, or a dead column, from dividing by 0
+_ROUNDING = 1e-15  # of a column's sum of squares: what centring it in float64 may leave
 
 _ACTIVATIONS: list[tuple[Callable[..., Any], nn.Module]] = [
     (jax.nn.relu, nn.ReLU()),
@@ -34,12 +37,20 @@ _ACTIVATIONS: list[tuple[Callable[..., Any], nn.Module]] = [
 
 
 def head_to_jax(head: BayesianLinearHead) -> blr.State:
-    """The head's data, prior and noise as a `blr` state."""
+    """Move a torch head to JAX.
+
+    Args:
+        head: One without RBF centres.
+
+    Returns:
+        A `blr` state with the head's data, prior and noise.
+    """
     if head.rbf_centers:
         raise ValueError(
             "a head with rbf_centers has no blr state, which is linear in its features"
         )
-    own, inputs = head._state, head.in_features
+    own = head._state
+    inputs = head.in_features
     state = blr.init(
         inputs,
         head.out_features,
@@ -51,11 +62,11 @@ def head_to_jax(head: BayesianLinearHead) -> blr.State:
     dtype = state.prior_mean.dtype
     ones_first = np.r_[inputs, :inputs, inputs + 1 : len(own.gram)]
     gram = own.gram.cpu().numpy()[ones_first][:, ones_first]
-    centre = (gram[0, 1:] / max(gram[0, 0], 1e-300)).astype(dtype)
+    centre = (gram[0, 1:] / max(gram[0, 0], _TINY)).astype(dtype)
     shift = np.eye(len(gram))
     shift[0, 1:] = -centre
     centred = shift.T @ gram @ shift
-    scale = np.sqrt(np.maximum(np.diag(centred), 1e-15 * np.diag(gram) + 1e-300))
+    scale = np.sqrt(np.maximum(np.diag(centred), _ROUNDING * np.diag(gram) + _TINY))
     eigenvalues, vectors = np.linalg.eigh(centred / scale / scale[:, None])
     root = np.sqrt(np.maximum(eigenvalues, 0))[:, None] * vectors.T * scale
     arrays = centre, np.linalg.qr(root, mode="r"), own.count
@@ -66,7 +77,15 @@ def head_to_jax(head: BayesianLinearHead) -> blr.State:
 
 
 def head_from_jax(state: blr.State, **options: Any) -> RecursiveBayesianHead:
-    """A fitted head with the state's data, prior and noise. `options` go to its constructor."""
+    """Move a `blr` state to torch.
+
+    Args:
+        state: One head's state.
+        **options: For the constructor, such as `forgetting_factor`.
+
+    Returns:
+        A fitted `RecursiveBayesianHead` with the state's data, prior and noise.
+    """
     inputs = state.in_features
     head = RecursiveBayesianHead(
         inputs, state.out_features, fit_intercept=state.fit_intercept, **options
@@ -87,7 +106,14 @@ def head_from_jax(state: blr.State, **options: Any) -> RecursiveBayesianHead:
 
 
 class TorchMLP(nn.Module):
-    """`HeteroscedasticMLP` in torch: `forward` returns `(mean, log_var)`."""
+    """`HeteroscedasticMLP` in torch.
+
+    Args:
+        in_features: The number of inputs in a row.
+        hidden: The width of each hidden layer.
+        out_features: The number of targets.
+        activation: The module after each hidden layer; by default a ReLU.
+    """
 
     def __init__(
         self,
@@ -102,12 +128,27 @@ class TorchMLP(nn.Module):
         self.activation = nn.ReLU() if activation is None else activation
 
     def features(self, x: Tensor) -> Tensor:
-        """The last hidden layer."""
+        """The last hidden layer.
+
+        Args:
+            x: (rows, in_features).
+
+        Returns:
+            (rows, the last width in `hidden`).
+        """
         for layer in list(self.layers)[:-1]:
             x = self.activation(layer(x))
         return x
 
     def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """Predict.
+
+        Args:
+            x: (rows, in_features).
+
+        Returns:
+            `(mean, log_var)`, each (rows, out_features).
+        """
         mean, log_var = self.layers[-1](self.features(x)).chunk(2, dim=-1)
         return mean, log_var
 
@@ -115,7 +156,16 @@ class TorchMLP(nn.Module):
 def mlp_from_jax(
     model: HeteroscedasticMLP, variables: Variables, *, activation: nn.Module | None = None
 ) -> TorchMLP:
-    """The trained net in torch. Give `activation` if the model's is not one of `jax.nn`'s."""
+    """Move a trained net to torch.
+
+    Args:
+        model: The net's description.
+        variables: One run's variables.
+        activation: The twin of the model's, if that is not one of `jax.nn`'s.
+
+    Returns:
+        A `TorchMLP` that predicts the same.
+    """
     if activation is None:
         twins = [twin for function, twin in _ACTIVATIONS if function is model.activation]
         if not twins:
@@ -137,7 +187,15 @@ def mlp_from_jax(
 def mlp_to_jax(
     net: TorchMLP, *, activation: Callable[[jax.Array], jax.Array] | None = None
 ) -> tuple[HeteroscedasticMLP, Variables]:
-    """The model and its variables. Give `activation` if the net's has no twin in `jax.nn`."""
+    """Move a trained net to JAX.
+
+    Args:
+        net: The torch net.
+        activation: The twin of the net's, if `jax.nn` has none.
+
+    Returns:
+        `(model, variables)` that predict the same.
+    """
     if activation is None:
         own = repr(net.activation)  # it shows the settings, such as a leaky slope
         twins = [function for function, twin in _ACTIVATIONS if repr(twin) == own]

@@ -8,14 +8,28 @@ from torch import Tensor
 
 from jaxregress.core import checks
 
-__all__ = ["PredictiveBatch"]
+__all__ = ["PredictiveBatch", "SupportsPredictiveBatch"]
 
-_MIN_RANGE = 1e-6
+_MIN_RANGE = 1e-6  # of a grid, for a source without any spread
 
 
 @dataclass(frozen=True)
 class PredictiveBatch:
-    """A predictive distribution for a batch of rows, in whichever forms a model provides."""
+    """A predictive distribution for a batch of rows, in whichever forms a model provides.
+
+    Attributes:
+        point: A point prediction for each row.
+        mean: The predictive mean.
+        std: The predictive standard deviation.
+        quantiles: (rows, levels).
+        quantile_levels: Their levels, rising within [0, 1].
+        bar_logits: (rows, bins): a histogram's log-probabilities, up to a constant.
+        bin_edges: (bins + 1,) or (rows, bins + 1).
+        samples: (rows, draws) or (rows, draws, 1).
+        support: A grid of target values, (points,) or (rows, points).
+        density: The density on that grid, (rows, points).
+        extra: Anything else that the model reports.
+    """
 
     point: Any = None
     mean: Any = None
@@ -32,11 +46,15 @@ class PredictiveBatch:
     def with_density(
         self, *, n_support: int = 200, range_margin: float = 0.05
     ) -> "PredictiveBatch":
-        """A copy with `support` and `density`, from bars, else quantiles, else samples.
+        """Add a density on a grid: from bars, else from quantiles, else from samples.
 
-        Each row's grid has `n_support` points over the source's range, widened on both sides by
-        `range_margin` times that range. `support` is 1-D if all rows share it. A batch that has a
-        density already, or none of those sources, is returned as it is.
+        Args:
+            n_support: The points in each row's grid.
+            range_margin: The grid spans the source's range, and this share of it on both sides.
+
+        Returns:
+            A copy with `support` and `density`; `support` is 1-D if all rows share it. A batch that
+            has a density already, or none of those sources, is returned as it is.
         """
         checks.count("n_support", n_support, minimum=2)
         checks.non_negative("range_margin", range_margin)
@@ -74,7 +92,16 @@ class PredictiveBatch:
 class SupportsPredictiveBatch(Protocol):
     """A model that returns its predictions as a `PredictiveBatch`."""
 
-    def predict_distribution(self, X: Any, **kwargs: Any) -> PredictiveBatch: ...
+    def predict_distribution(self, X: Any, **kwargs: Any) -> PredictiveBatch:
+        """Predict.
+
+        Args:
+            X: The rows' inputs.
+            **kwargs: The model's own options.
+
+        Returns:
+            The rows' `PredictiveBatch`.
+        """
 
 
 def _floats(values: Any) -> Tensor:
@@ -83,7 +110,8 @@ def _floats(values: Any) -> Tensor:
 
 
 def _grid(values: Tensor, points: int, margin: float) -> Tensor:
-    low, high = values.amin(dim=1, keepdim=True), values.amax(dim=1, keepdim=True)
+    low = values.amin(dim=1, keepdim=True)
+    high = values.amax(dim=1, keepdim=True)
     extent = (high - low).clamp(min=_MIN_RANGE)
     high = torch.where(high > low, high, high + (margin == 0) * _MIN_RANGE)
     steps = torch.linspace(0, 1, points, dtype=values.dtype, device=values.device)

@@ -10,36 +10,45 @@ from jax.scipy.linalg import solve_triangular
 from jax.sharding import Mesh, PartitionSpec
 from jax.typing import ArrayLike
 
-from jaxregress import padding, xp
+from jaxregress._runtime import padding
+from jaxregress._runtime import xp_jax as xp
+from jaxregress._runtime.arrays import Place, as_array, place
+from jaxregress._runtime.devices import mesh_of, over_rows
+from jaxregress._runtime.precision import highest_precision
+from jaxregress._runtime.tiling import map_tiles
 from jaxregress.blr.state import State
-from jaxregress.blr.summary import CHUNK_ROWS, Summary, chunking, highest_precision, pooled_centre
+from jaxregress.blr.summary import TILE_ROWS, Summary, pooled_centre
 from jaxregress.core import checks, head
 from jaxregress.core.head import Factored, Prediction
-from jaxregress.devices import mesh_of, over_rows
+
+_BRANCH_WIDTH = 48  # below this, choosing between two factorisations costs more than it saves
+_PREDICT_TILE_CELLS = 2**17  # narrow rows come in longer tiles
 
 
 class Posterior(Factored):
-    """A Gaussian over the weights, the intercept last.
+    """A Gaussian over the weights, as `posterior` returns it.
 
-    `precision` and `covariance` are (width, width), or (outputs, width, width) with separate noise.
+    Its width is the number of features, plus one for the intercept, which comes last.
     """
 
     __slots__ = ()
 
     @property
     def mean(self) -> Array:
-        """(outputs, width)."""
+        """The weights' mean, (outputs, width)."""
         return head.weight_mean(xp, self)
 
     @property
     @highest_precision
     def covariance(self) -> Array:
+        """(width, width), or (outputs, width, width) if each output has its own noise."""
         root = head.weight_root(xp, self)
         return _drop_shared_axis(root @ root.mT)
 
     @property
     @highest_precision
     def precision(self) -> Array:
+        """The inverse of `covariance`, in the same shape."""
         width = self.root.shape[-1]
         factor = jnp.linalg.inv(self.root[..., :width, :])
         if width > self.centre.shape[-1]:  # move the factor from the centre back to the origin
@@ -90,9 +99,11 @@ def solve(state: State) -> Solution:
     """Stack the prior's rows under the data's, and triangularise."""
     if state.prior_mean.ndim != 2:
         raise ValueError("this state holds several heads; call the function under jax.vmap")
-    inputs, (outputs, width) = state.in_features, state.prior_mean.shape
+    inputs = state.in_features
+    (outputs, width) = state.prior_mean.shape
     centre = pooled_centre(state.settled, state.recent) * state.fit_intercept
-    prior_design, prior_targets = jnp.eye(width, dtype=centre.dtype), state.prior_mean.T
+    prior_design = jnp.eye(width, dtype=centre.dtype)
+    prior_targets = state.prior_mean.T
     if state.fit_intercept:  # the last unknown is the level at the centre, not the intercept
         prior_design = prior_design.at[-1, :-1].set(-centre[:inputs])
         prior_targets = prior_targets.at[-1].add(-centre[inputs:])
@@ -115,7 +126,7 @@ def solve(state: State) -> Solution:
         return jax.vmap(group)(noise**-0.5, by_group(targets), by_group(prior_targets))
 
     both = partial(reduce, state.settled, state.recent)
-    if width < 48:
+    if width < _BRANCH_WIDTH:
         return Solution(centre, *both())
     recent_only = partial(reduce, state.recent)  # the usual case, and a third less work
     return Solution(centre, *jax.lax.cond(state.settled.weight > 0, both, recent_only))
@@ -124,9 +135,17 @@ def solve(state: State) -> Solution:
 @jax.jit
 @highest_precision
 def posterior(state: State) -> Posterior:
-    """Factorise the state. This costs O(width^3), so keep the result while the state stands."""
+    """Factorise the state. This costs O(width^3), so keep the result while the state stands.
+
+    Args:
+        state: The head.
+
+    Returns:
+        The `Posterior`, for `predict`, `sample` and `condition`.
+    """
     centre, factor, projected, _ = solve(state)
-    inputs, (outputs, width) = state.in_features, state.prior_mean.shape
+    inputs = state.in_features
+    (outputs, width) = state.prior_mean.shape
     identity = jnp.broadcast_to(jnp.eye(width, dtype=factor.dtype), factor.shape)
     solved = solve_triangular(factor, jnp.concatenate([identity, projected], axis=-1))
     solved = jnp.pad(solved, ((0, 0), (0, inputs + 1 - width), (0, 0)))
@@ -136,6 +155,7 @@ def posterior(state: State) -> Posterior:
 
 
 def check_posterior(post: Posterior) -> None:
+    """Refuse a state passed for a posterior, or a stack of posteriors."""
     if not isinstance(post, Posterior):
         raise TypeError(f"expected blr.posterior(state), got a {type(post).__name__}")
     if post.centre.ndim != 1:
@@ -143,13 +163,21 @@ def check_posterior(post: Posterior) -> None:
 
 
 def predict(post: Posterior, features: ArrayLike) -> Prediction:
-    """The predictive distribution at `features`, (rows, in_features)."""
+    """The predictive distribution of new rows.
+
+    Args:
+        post: From `posterior` or `condition`.
+        features: (rows, in_features). Rows that are sharded over devices stay there.
+
+    Returns:
+        A `Prediction` whose arrays are (rows, out_features).
+    """
     check_posterior(post)
-    x = padding.as_array(features)
+    x = as_array(features)
     checks.feature_matrix(x, len(post.centre))
     if (mesh := mesh_of(x)) and len(x) % mesh.size == 0:
         return _predict_sharded(post, x, mesh)
-    if padding.traced(post) or not padding.on_host(x) or not padding.on_cpu(post.centre):
+    if place(post.centre) >= Place.DEVICE:
         return _predict(post, x)
     return padding.map_rows(partial(_predict, post), x)
 
@@ -167,29 +195,31 @@ def _predict(post: Posterior, x: Array) -> Prediction:
         variances = [head.epistemic_variance(xp, root, centred, upper=upper) for root in post.root]
         return head.predictive_mean(post, centred), jnp.stack(variances, axis=1)
 
-    def in_chunks(upper: bool) -> tuple[Array, Array]:
-        def fill(i: Array, out: tuple[Array, Array]) -> tuple[Array, Array]:
-            # A slice past the end moves back, so the last chunk overlaps the one before.
-            part = moments(jax.lax.dynamic_slice_in_dim(x, i * size, size), upper)
-            put = partial(jax.lax.dynamic_update_slice_in_dim, start_index=i * size, axis=0)
-            return jax.tree.map(put, out, part)
+    def in_tiles(upper: bool) -> tuple[Array, Array]:
+        most = max(TILE_ROWS // 2, _PREDICT_TILE_CELLS // x.shape[1])
+        return map_tiles(partial(moments, upper=upper), x, most=most)
 
-        chunks, size = chunking(len(x), max(CHUNK_ROWS // 2, 2**17 // x.shape[1]))
-        out = tuple(jnp.zeros((len(x), len(a)), a.dtype) for a in (post.weights, post.root))
-        return jax.lax.fori_loop(0, chunks, fill, out)
-
-    if len(x) <= CHUNK_ROWS:
+    if len(x) <= TILE_ROWS:
         mean, epistemic = moments(x, upper=False)
     elif len(head.column_blocks(xp, post.root.shape[-1])) == 1:
-        mean, epistemic = in_chunks(upper=False)
+        mean, epistemic = in_tiles(upper=False)
     else:  # `posterior` gives a triangular root, and `condition` a full one
         full = jnp.any(jnp.tril(post.root, -1) != 0)
-        mean, epistemic = jax.lax.cond(full, partial(in_chunks, False), partial(in_chunks, True))
+        mean, epistemic = jax.lax.cond(full, partial(in_tiles, False), partial(in_tiles, True))
     return Prediction.from_parts(*jnp.broadcast_arrays(mean, epistemic, post.noise_variance))
 
 
 def sample(key: Array, post: Posterior, n: int = 1) -> Array:
-    """Draw weights from the posterior: (n, outputs, width)."""
+    """Draw weights from the posterior.
+
+    Args:
+        key: A JAX random key.
+        post: From `posterior` or `condition`.
+        n: The number of draws.
+
+    Returns:
+        (n, out_features, width), with the intercept last.
+    """
     check_posterior(post)
     checks.count("n", n)
     return _sample(key, post, n)

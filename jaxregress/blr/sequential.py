@@ -11,15 +11,19 @@ from jax import Array
 from jax.scipy.linalg import solve_triangular
 from jax.typing import ArrayLike
 
-from jaxregress import padding, xp
+from jaxregress._runtime import padding
+from jaxregress._runtime import xp_jax as xp
+from jaxregress._runtime.arrays import is_traced
+from jaxregress._runtime.precision import highest_precision
 from jaxregress.blr.inference import Posterior, check_posterior, posterior
 from jaxregress.blr.state import State, accept, cast_rows, check_rows, fade
-from jaxregress.blr.summary import add_rows, highest_precision, usable
-from jaxregress.core import checks, head
+from jaxregress.blr.summary import add_rows, usable
+from jaxregress.core import checks, head, sizes
 from jaxregress.core.head import Prediction
 
-BLOCK_ROWS = 32
-MAX_SPAN_ROWS = 1024
+BLOCK_ROWS = 32  # rows absorbed by one QR, whose cost for each row grows with their number
+MIN_SPAN_ROWS = 4  # a span takes three factorisations, so a shorter one gains nothing
+MAX_SPAN_ROWS = 1024  # after this many rows, a fresh factorisation clears the rounding errors
 MAX_SPAN_FADE = 0.7
 """The data fade by at most exp(-0.7) in a span, which keeps the interpolation in `_span` close."""
 
@@ -45,13 +49,16 @@ def _absorb_group(
     triangular factor R turns residuals into innovations, each of which uses earlier rows only.
     R comes from a QR of [Z'; I], since under a vague prior Z Z' would swamp the I.
     """
-    rows, width = len(design), root.shape[1]
+    rows = len(design)
+    width = root.shape[1]
     scale = jnp.sqrt(jnp.where(row_weights > 0, row_weights, 1) / noise) * (row_weights > 0)
-    z, mean = design @ root, design @ weights.T
+    z = design @ root
+    mean = design @ weights.T
     identity = jnp.eye(rows, dtype=z.dtype)
     q, r = _qr(jnp.concatenate([z.T * scale, identity]))
     sign = jnp.sign(jnp.diag(r))
-    q, r = q * sign, r * sign[:, None]
+    q = q * sign
+    r = r * sign[:, None]
     innovations = solve_triangular(r, (targets - mean) * scale[:, None], trans="T")
 
     earlier = jnp.tril(z @ q[:width], -1)  # row t's covariance with the innovations before it
@@ -66,12 +73,14 @@ def _absorb_group(
 
 def _absorb(post: Posterior, x: Array, y: Array, w: Array) -> tuple[Posterior, Array, Array]:
     """Learn rows in order; return the posterior and the one-step (mean, epistemic variance)."""
-    rows, groups = len(x), len(post.root)
-    finite, keep = jnp.isfinite(x).all(axis=1, keepdims=True), usable(x, y, w)
+    rows = len(x)
+    groups = len(post.root)
+    finite = jnp.isfinite(x).all(axis=1, keepdims=True)
+    keep = usable(x, y, w)
     design = jnp.pad(jnp.where(finite, x - post.centre, 0), ((0, 0), (0, 1)), constant_values=1)
     targets = jnp.where(keep[:, None], y, 0).reshape(rows, groups, -1)
-    blocks = -(-rows // BLOCK_ROWS)
-    size = -(-rows // blocks)
+    blocks = sizes.divide_up(rows, BLOCK_ROWS)
+    size = sizes.divide_up(rows, blocks)
 
     def in_blocks(array: Array) -> Array:
         return xp.pad_rows(array, blocks * size).reshape(blocks, size, *array.shape[1:])
@@ -95,23 +104,28 @@ def condition(
     """Add rows to a posterior directly, at O(width^2) a row and with no forgetting.
 
     It suits a bandit inside a `scan`. Rounding errors add up, so over millions of rows keep a
-    `State` too. Rows that `update` would skip are skipped here, uncounted.
+    `State` too.
+
+    Args:
+        post: From `posterior`, or from an earlier call.
+        features: (rows, in_features).
+        targets: (rows, out_features), or (rows,) for one output.
+        weights: (rows,). Rows that `update` would skip are skipped here, uncounted.
+
+    Returns:
+        The `Posterior` that has seen these rows too.
     """
     check_posterior(post)
     x, y, w = check_rows(features, targets, weights, len(post.centre), len(post.weights))
-    if not len(x):
-        return post
-    if padding.traced(post) or not padding.on_host(x, y, w):
-        return _condition(post, x, y, w, len(x))
-    for rows, piece in padding.pieces(x, y, w):
-        post = _condition(post, *piece, rows)
-    return post
+    return padding.scan_rows(_condition, post, x, y, w)[0] if len(x) else post
 
 
 @jax.jit
 @highest_precision
-def _condition(post: Posterior, x: Array, y: Array, w: Array | None, rows: Array) -> Posterior:
-    return _absorb(post, *cast_rows(post.centre.dtype, x, y, w, rows))[0]
+def _condition(
+    post: Posterior, x: Array, y: Array, w: Array | None, rows: Array
+) -> tuple[Posterior, None]:
+    return _absorb(post, *cast_rows(post.centre.dtype, x, y, w, rows))[0], None
 
 
 def stream(
@@ -124,26 +138,38 @@ def stream(
     forget_prior: bool = False,
     min_forgetting: float | None = None,
 ) -> tuple[State, Prediction]:
-    """Predict each row, then `update` with it; `forgetting` applies at every row.
+    """Predict each row, then `update` with it.
 
-    A row whose target is NaN is predicted and not learnt. Rows are handled in spans whose length
-    depends on `forgetting`; if that is traced, give its lower bound as `min_forgetting`, or each
-    row is factorised alone.
+    Args:
+        state: The head.
+        features: (rows, in_features).
+        targets: (rows, out_features), or (rows,) for one output. A row with a NaN is predicted and
+            not learnt.
+        weights: (rows,). Weight 3 counts as three copies.
+        forgetting: In (0, 1]: what the weight of the earlier data is multiplied by, at every row.
+        forget_prior: Fade the prior too, down to a millionth.
+        min_forgetting: A lower bound on `forgetting`, if that is traced. Without one, each row is
+            then factorised alone, which is slow.
+
+    Returns:
+        The last `State`, and a `Prediction` whose arrays are (rows, out_features).
     """
     checks.forgetting("forgetting", forgetting)
     checks.forgetting("min_forgetting", min_forgetting)
     x, y, w = check_rows(features, targets, weights, state.in_features, state.out_features)
-    bound = min_forgetting if padding.traced(forgetting) else float(np.asarray(forgetting))
+    bound = min_forgetting if is_traced(forgetting) else float(np.asarray(forgetting))
     span = 1 if bound is None else _span_rows(bound)
     run = partial(_stream, forget_prior=forget_prior, span=span, fading=bound != 1)
-    if len(x) and (padding.traced((state, forgetting)) or not padding.on_host(x, y, w)):
-        return run(state, x, y, w, len(x), forgetting)
     return padding.scan_rows(lambda *piece: run(*piece, forgetting), state, x, y, w)
 
 
 def _span_rows(forgetting: float) -> int:
-    rows = min(MAX_SPAN_FADE / max(-math.log(forgetting), 1e-12), MAX_SPAN_ROWS)
-    return 1 if rows < 4 else int(rows // BLOCK_ROWS * BLOCK_ROWS or rows // 4 * 4)
+    """The most rows over which the data fade little: whole blocks, if there is room for one."""
+    rows = MAX_SPAN_ROWS
+    if forgetting < 1:
+        rows = min(int(MAX_SPAN_FADE / -math.log(forgetting)), rows)
+    unit = BLOCK_ROWS if rows >= BLOCK_ROWS else MIN_SPAN_ROWS
+    return max(rows // unit * unit, 1)
 
 
 @partial(jax.jit, static_argnames=("forget_prior", "span", "fading"))
@@ -160,8 +186,9 @@ def _stream(
     span: int,
     fading: bool,
 ) -> tuple[State, Prediction]:
-    dtype, span = state.prior_mean.dtype, min(span, len(x))
-    spans = -(-len(x) // span)
+    dtype = state.prior_mean.dtype
+    span = min(span, len(x))
+    spans = sizes.divide_up(len(x), span)
     data = [
         xp.pad_rows(array, spans * span).reshape(spans, span, *array.shape[1:])
         for array in cast_rows(dtype, x, y, w, rows)
@@ -209,7 +236,9 @@ def _span(
         return mean, jnp.log(jnp.maximum(variance, jnp.finfo(x.dtype).tiny))
 
     def interpolate(nodes: Array) -> Array:
-        first, middle, last = nodes[0], nodes[1], nodes[2]
+        first = nodes[0]
+        middle = nodes[1]
+        last = nodes[2]
         return first + u * (4 * (1 - u) * (middle - first) + (2 * u - 1) * (last - first))
 
     means, log_variances = jax.lax.map(under_prior, jnp.array([0, 0.5, 1], x.dtype))

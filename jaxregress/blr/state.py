@@ -10,11 +10,13 @@ from jax import Array
 from jax.sharding import Mesh, PartitionSpec
 from jax.typing import ArrayLike, DTypeLike
 
-from jaxregress import padding
-from jaxregress.blr.summary import Summary, add_rows, combine, empty, highest_precision
+from jaxregress._runtime import padding
+from jaxregress._runtime.arrays import as_array
+from jaxregress._runtime.devices import mesh_of, over_rows
+from jaxregress._runtime.precision import highest_precision, working_dtype
+from jaxregress.blr.summary import Summary, add_rows, combine, empty
 from jaxregress.core import checks
 from jaxregress.core.head import MIN_PRIOR_SCALE
-from jaxregress.devices import mesh_of, over_rows
 
 FOLD_EVERY = 1024
 """Rounding errors grow with each update of a factor, so updates go to a `recent` one, which joins
@@ -22,16 +24,23 @@ the `settled` one only this often."""
 
 
 class State(NamedTuple):
-    """A summary of the data, apart from the prior and the noise. Change those with `_replace`."""
+    """A summary of the data, apart from the prior and the noise. Change those with `_replace`.
+
+    Attributes:
+        skipped: How many rows were left out for a NaN, an infinity or a negative weight.
+        prior_mean: (out_features, width); the width counts the intercept, which comes last.
+        prior_precision: One number, for all the weights.
+        noise_variance: One number, or (out_features,).
+    """
 
     settled: Summary
     recent: Summary
     pending: Array  # updates that `recent` holds
-    skipped: Array  # rows left out for a NaN, an infinity or a negative weight
-    prior_mean: Array  # (outputs, width); the width counts the intercept, which comes last
+    skipped: Array
+    prior_mean: Array
     prior_precision: Array
     prior_scale: Array  # what `forget_prior` has left of the prior
-    noise_variance: Array  # () or (outputs,)
+    noise_variance: Array
 
     @property
     def count(self) -> Array:  # type: ignore[override]  # a tuple has a method of this name
@@ -40,22 +49,27 @@ class State(NamedTuple):
 
     @property
     def total_weight(self) -> Array:
+        """The sum of the rows' weights, faded by forgetting."""
         return self.settled.weight + self.recent.weight
 
     @property
     def out_features(self) -> int:
+        """The number of targets in a row."""
         return self.prior_mean.shape[-2]
 
     @property
     def in_features(self) -> int:
+        """The number of features in a row."""
         return self.recent.centre.shape[-1] - self.out_features
 
     @property
     def fit_intercept(self) -> bool:
+        """Whether the last weight is an intercept."""
         return self.prior_mean.shape[-1] > self.in_features
 
     @property
     def effective_prior_precision(self) -> Array:
+        """The prior precision, as far as `forget_prior` has left it."""
         return self.prior_precision * jnp.maximum(self.prior_scale, MIN_PRIOR_SCALE)
 
 
@@ -72,15 +86,21 @@ def init(
     """A head with no data, and the prior N(prior_mean, I / prior_precision) on its weights.
 
     Args:
+        in_features: The number of features in a row.
+        out_features: The number of targets in a row.
         fit_intercept: Add a last weight for a column of ones. It has the same prior as the others.
-        prior_mean: A number, (width,) or (out_features, width).
+        prior_mean: A number, (width,) or (out_features, width); the width counts the intercept.
+        prior_precision: The inverse of each weight's prior variance.
         noise_variance: A number, or one for each output.
         dtype: What rows are cast to; by default JAX's default float.
+
+    Returns:
+        A `State`.
     """
     checks.count("in_features", in_features)
     checks.count("out_features", out_features)
     shape = out_features, in_features + fit_intercept
-    mean, precision, noise = map(padding.as_array, (prior_mean, prior_precision, noise_variance))
+    mean, precision, noise = map(as_array, (prior_mean, prior_precision, noise_variance))
     for name, array, allowed in (
         ("prior_mean", mean, [(), (1,), shape[1:], shape]),
         ("prior_precision", precision, [()]),
@@ -90,34 +110,38 @@ def init(
             raise ValueError(f"{name} must have a shape in {allowed}, got {array.shape}")
         if name != "prior_mean" and isinstance(array, np.ndarray):
             checks.positive(name, array.min())
-    dtype = jnp.promote_types(jax.dtypes.canonicalize_dtype(dtype), jnp.float32)
-    return _init(mean, precision, noise, in_features, shape, dtype)
+    return _init(mean, precision, noise, in_features, shape, working_dtype(dtype))
 
 
 @partial(jax.jit, static_argnums=(3, 4, 5))
 def _init(
     mean: Array, precision: Array, noise: Array, inputs: int, shape: tuple[int, int], dtype: Any
 ) -> State:
-    nothing, zero, cast = (
-        empty(inputs + shape[0], dtype),
-        jnp.int32(0),
-        partial(jnp.array, dtype=dtype),
+    cast = partial(jnp.array, dtype=dtype)
+    nothing = empty(inputs + shape[0], dtype)
+    return State(
+        settled=nothing,
+        recent=nothing,
+        pending=jnp.int32(0),
+        skipped=jnp.int32(0),
+        prior_mean=jnp.broadcast_to(cast(mean), shape),
+        prior_precision=cast(precision),
+        prior_scale=cast(1),
+        noise_variance=cast(noise),
     )
-    mean = jnp.broadcast_to(cast(mean), shape)
-    return State(nothing, nothing, zero, zero, mean, cast(precision), cast(1), cast(noise))
 
 
 def check_rows(
     features: ArrayLike, targets: ArrayLike, weights: ArrayLike | None, inputs: int, outputs: int
 ) -> tuple[Any, Any, Any]:
     """Return arrays of shape (rows, inputs), (rows, outputs) and (rows,)."""
-    x = padding.as_array(features)
+    x = as_array(features)
     checks.feature_matrix(x, inputs)
-    y = padding.as_array(targets)
+    y = as_array(targets)
     checks.target_matrix("targets", y, len(x), outputs)
     if weights is None:
         return x, y, None
-    return x, y, checks.row_weights("weights", padding.as_array(weights), len(x))
+    return x, y, checks.row_weights("weights", as_array(weights), len(x))
 
 
 def cast_rows(
@@ -145,6 +169,7 @@ def update(
     """Fade the data seen so far, once, then add these rows.
 
     Args:
+        state: The head.
         features: (rows, in_features).
         targets: (rows, out_features), or (rows,) for one output.
         weights: (rows,). Weight 3 counts as three copies. A row with a NaN, an infinity or a
@@ -153,17 +178,20 @@ def update(
         forget_prior: Fade the prior too, down to a millionth.
         mesh: Summarise the rows on these devices, and exchange only the summaries. By default
             it is taken from the features' sharding, which under `jit` shows only Explicit axes.
+
+    Returns:
+        The next `State`, of the same size.
     """
     checks.forgetting("forgetting", forgetting)
     x, y, w = check_rows(features, targets, weights, state.in_features, state.out_features)
-    mesh = mesh or mesh_of(x)
-    if mesh is not None or padding.traced(state) or not padding.on_host(x, y, w):
+    if mesh := mesh or mesh_of(x):
         return _update(state, x, y, w, None, forgetting, forget_prior, mesh)
-    for rows, piece in padding.pieces(x, y, w):
-        # Waiting for the piece before keeps copies of the rest from queueing up.
-        state = jax.block_until_ready(state) if len(x) > rows else state
-        state = _update(state, *piece, rows, forgetting, forget_prior, None)
-        forgetting = 1.0
+
+    def add(carry: tuple[State, ArrayLike], *piece: Any) -> tuple[tuple[State, float], None]:
+        state, forgetting = carry
+        return (_update(state, *piece, forgetting, forget_prior, None), 1.0), None  # fade only once
+
+    (state, _), _ = padding.scan_rows(add, (state, forgetting), x, y, w)
     return state
 
 
@@ -189,6 +217,7 @@ def _update(
 
 
 def fade(state: State, forgetting: ArrayLike, forget_prior: bool) -> State:
+    """Multiply the weight of all rows so far, and of the prior if asked, by `forgetting`."""
     gamma = jnp.asarray(forgetting, state.prior_mean.dtype)
     if gamma.ndim:
         raise ValueError(f"forgetting must be one number, got shape {gamma.shape}")
@@ -228,7 +257,15 @@ def _add_sharded(mesh: Mesh, summary: Summary, *arrays: Array) -> tuple[Summary,
 @jax.jit
 @highest_precision
 def merge(a: State, b: State) -> State:
-    """The state of both heads' data, with `a`'s prior (counted once) and noise."""
+    """Join two heads that have seen different rows.
+
+    Args:
+        a: One head. Its prior, counted once, and its noise are kept.
+        b: Another, with the same numbers of features and outputs.
+
+    Returns:
+        The `State` of both heads' data.
+    """
     sizes = [(state.in_features, state.out_features, state.fit_intercept) for state in (a, b)]
     if sizes[0] != sizes[1]:
         raise ValueError(

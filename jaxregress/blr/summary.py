@@ -12,15 +12,19 @@ from jax import Array
 from jax.scipy.linalg import cho_solve, solve_triangular
 from jax.typing import ArrayLike, DTypeLike
 
-from jaxregress import xp
+from jaxregress._runtime import xp_jax as xp
+from jaxregress._runtime.precision import highest_precision
+from jaxregress._runtime.tiling import Tiling
 from jaxregress.core import head
 
-CHUNK_ROWS = 4096
+TILE_ROWS = 4096  # enough for full-speed products, in constant memory
 FEW_ROWS = 1024  # up to here, QR is as quick as the Gram matrix and its checks
 MAX_INFLATION = 300.0
 """A Gram matrix multiplies rounding errors by its variance inflation factors. Past this, use QR."""
 
-highest_precision = jax.default_matmul_precision("highest")  # GPUs would otherwise use TF32
+_GRAM_TILE_CELLS = 2**18  # narrow rows come in longer tiles, up to a megabyte
+_SAMPLE_ROWS = 256  # for the rough fit, beside two for each feature
+_ROUGH_RIDGE = 1e-4  # keeps that fit's Cholesky factor finite in float32
 
 
 class Summary(NamedTuple):
@@ -36,6 +40,7 @@ class Summary(NamedTuple):
 
     @property
     def weight(self) -> Array:
+        """The rows' total weight."""
         return jnp.sum(self.factor[..., 0] ** 2, axis=-1)
 
     def factor_about(self, centre: Array) -> Array:
@@ -43,10 +48,12 @@ class Summary(NamedTuple):
         return self.factor + self.factor[:, :1] * jnp.pad(self.centre - centre, (1, 0))
 
     def faded(self, forgetting: ArrayLike) -> "Summary":
+        """The summary with each row's weight multiplied by `forgetting`."""
         return Summary(self.centre, self.factor * jnp.sqrt(forgetting), self.rows * forgetting)
 
 
 def empty(columns: int, dtype: DTypeLike) -> Summary:
+    """The summary of no rows, with this many features and targets."""
     zeros = partial(jnp.zeros, dtype=dtype)
     return Summary(zeros(columns), zeros((columns + 1, columns + 1)), zeros(()))
 
@@ -122,37 +129,29 @@ def _skipped(features: Array, targets: Array, weights: Array) -> Array:
     return jnp.sum(~usable(features, targets, weights) & (weights != 0))
 
 
-def _chunk(i: Array, size: int, *arrays: Array) -> list[Array]:
-    """Chunk `i` of (features, targets, weights). The last overlaps the one before, at weight 0."""
-    first = jnp.minimum(i * size, len(arrays[0]) - size)
-    features, targets, weights = (jax.lax.dynamic_slice_in_dim(a, first, size) for a in arrays)
-    return [features, targets, jnp.where(first + jnp.arange(size) >= i * size, weights, 0)]
-
-
-def chunking(rows: int, most: int) -> tuple[int, int]:
-    """How many chunks of at most about `most` rows cover them all, and the rows in each."""
-    size = -(-rows // -(-rows // most))
-    size = min(size + -size % 64, rows)  # XLA is slow on lengths that split unevenly
-    return -(-rows // size), size
+def _tile(tiling: Tiling, tile: Array, *arrays: Array) -> list[Array]:
+    """A tile of (features, targets, weights). Rows that an earlier tile held have weight 0."""
+    features, targets, weights = (tiling.take(tile, array) for array in arrays)
+    return [features, targets, jnp.where(tiling.fresh(tile), weights, 0)]
 
 
 @jax.custom_jvp
 def _summarise(features: Array, targets: Array, weights: Array) -> tuple[Summary, Array]:
     """Many rows in constant memory: by a Gram matrix if that proves accurate, else by QR."""
     quick, accurate = _by_gram(features, targets, weights)
-    chunks, size = chunking(len(features), CHUNK_ROWS)
+    tiling = Tiling.of(len(features), TILE_ROWS)
 
     def add(i: Array, carry: tuple[Summary, Array]) -> tuple[Summary, Array]:
         # QR wants column-major data. Passing the chunk through a flat vector stops XLA from
         # transposing a copy of the whole input for it.
-        chunk = _chunk(i, size, features, targets, weights)
+        chunk = _tile(tiling, i, features, targets, weights)
         chunk = [jax.lax.optimization_barrier(a.reshape(-1)).reshape(a.shape) for a in chunk]
         return combine(carry[0], as_rows(*chunk)), carry[1] + _skipped(*chunk)
 
     def by_qr() -> tuple[Summary, Array]:
         # `vmap` runs both sides of a `cond`; a loop of no trips keeps this side free there too.
         start = jax.tree.map(jnp.zeros_like, (quick, quick.rows))
-        return jax.lax.fori_loop(0, jnp.where(accurate, 0, chunks), add, start)
+        return jax.lax.fori_loop(0, jnp.where(accurate, 0, tiling.tiles), add, start)
 
     return jax.lax.cond(accurate, lambda: (quick, quick.rows), by_qr)
 
@@ -177,15 +176,14 @@ def _by_gram(features: Array, targets: Array, weights: Array) -> tuple[Summary, 
     a sample of the rows is taken off them first and put back into the factor afterwards.
     """
     rows, width = features.shape
-    stride = max(1, rows // (256 + 2 * width))
+    stride = max(1, rows // (_SAMPLE_ROWS + 2 * width))
     sample = as_rows(features[::stride], targets[::stride], weights[::stride])
     slopes = _rough_slopes(sample.factor[:, 1:], width)
-    chunks, size = chunking(rows, max(CHUNK_ROWS, 2**18 // width))
-
+    tiling = Tiling.of(rows, max(TILE_ROWS, _GRAM_TILE_CELLS // width))
     bounds = head.column_blocks(xp, width)
 
     def products(i: Array) -> list[Array]:
-        x, y, w = _chunk(i, size, features, targets, weights)
+        x, y, w = _tile(tiling, i, features, targets, weights)
         root = jax.lax.optimization_barrier(jnp.sqrt(w))[:, None]  # once a row, not once a cell
         blocks = [(x[:, a:b] - sample.centre[a:b]) * root for a, b in bounds]
         fitted = sum(block @ slopes[a:b] for block, (a, b) in zip(blocks, bounds, strict=True))
@@ -196,7 +194,7 @@ def _by_gram(features: Array, targets: Array, weights: Array) -> tuple[Summary, 
         return jax.tree.map(jnp.add, sums, products(i))
 
     zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(products, 0))
-    gram = _assemble_gram(jax.lax.fori_loop(0, chunks, add, zeros))
+    gram = _assemble_gram(jax.lax.fori_loop(0, tiling.tiles, add, zeros))
     columns = len(gram)
     ones_first = np.r_[width, :width, width + 1 : columns]
     gram = gram[ones_first][:, ones_first]
@@ -231,7 +229,9 @@ def _scaled_cholesky(gram: Array, ridge: float) -> tuple[Array, Array]:
 
 
 def _rough_slopes(sample: Array, width: int) -> Array:
-    x, y = sample[:, :width], sample[:, width:]
-    scale, factor = _scaled_cholesky(x.T @ x, ridge=1e-4)
+    """A ridge fit of the centred sample's targets to its first `width` columns."""
+    x = sample[:, :width]
+    y = sample[:, width:]
+    scale, factor = _scaled_cholesky(x.T @ x, ridge=_ROUGH_RIDGE)
     inverse = jnp.where(scale > 0, 1 / scale, 0)[:, None]
     return inverse * cho_solve((factor, False), inverse * (x.T @ y))

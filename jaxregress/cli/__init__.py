@@ -9,12 +9,15 @@ from types import ModuleType
 
 from jaxregress.cli import arguments, cache
 
+_COMPILING = "compare", "fit", "update"  # the other commands never import JAX
+
 
 def _load(command: str) -> ModuleType:
     # Imports make no garbage, and searching them for it would take a tenth of a small job's time.
     gc.disable()
     try:
-        cache.enable()
+        if command in _COMPILING:
+            cache.enable()
         return importlib.import_module(f"jaxregress.cli.{command}")
     finally:
         gc.freeze()

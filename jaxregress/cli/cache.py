@@ -1,11 +1,20 @@
-"""Keep compiled programs between commands."""
+"""Set JAX up for a command: compiled programs are kept for the next one."""
 
 import os
 from pathlib import Path
 
 import platformdirs
 
+from jaxregress._runtime import startup
+
 MAX_BYTES = 500_000_000
+
+
+def start_on_cpu() -> None:
+    """Let the model use JAX from here on, for a job that is long enough to repay its start."""
+    os.environ.setdefault("JAX_PLATFORMS", "cpu")
+    enable()
+    startup.note_jax_started()
 
 
 def enable() -> None:

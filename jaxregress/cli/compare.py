@@ -9,11 +9,12 @@ import numpy as np
 from jaxregress.cli import output
 from jaxregress.core import checks
 from jaxregress.models import HeteroscedasticMLP
-from jaxregress.results import SweepResult
-from jaxregress.sweeps import sweep
+from jaxregress.training.results import SweepResult
+from jaxregress.training.sweeps import sweep
 
 METRICS = {"nll": "NLL", "rmse": "RMSE", "crps": "CRPS", "coverage": "90% coverage"}
-FOLDS, MIN_ROWS = 5, 10
+FOLDS = 5
+MIN_ROWS = 10
 CROSS_VALIDATED_ROWS = 2000  # up to here, one split would say more about itself than about beta
 
 
@@ -30,7 +31,8 @@ def run(options: Namespace) -> None:
         training, validation = splits[0]
         data = {"x": x[training], "y": y[training], "validation": (x[validation], y[validation])}
     else:
-        data, scales = {"x": x, "y": y, "splits": splits}, np.reshape(scales, (-1, 1, 1, 1))
+        data = {"x": x, "y": y, "splits": splits}
+        scales = np.reshape(scales, (-1, 1, 1, 1))
     runs = sweep(HeteroscedasticMLP(), **data, **grid)
     scores = {name: runs.metrics[name].astype(float) for name in METRICS}
     scores |= {name: scales * scores[name] for name in ("rmse", "crps")}
@@ -56,9 +58,9 @@ def _fan() -> tuple[Any, ...]:
 
 def _table(options: Namespace) -> tuple[Any, ...]:
     """A copy of the table for each fold, encoded and scaled by that fold's training rows alone."""
-    from jaxregress.cli.tables import for_training
-    from jaxregress.tabular.encoding import fit_encoder
-    from jaxregress.tabular.targets import linear_scale
+    from jaxregress.cli.datasets import for_training
+    from jaxregress.tabular.fitting.inputs import fit_encoder
+    from jaxregress.tabular.fitting.scales import linear_scale
 
     data = for_training(options, [options.target])
     y = data.targets.columns[0]
@@ -67,12 +69,15 @@ def _table(options: Namespace) -> tuple[Any, ...]:
             f"{options.table} has {len(y)} rows with a target; compare needs {MIN_ROWS}"
         )
     labels = np.random.default_rng(0).permutation(len(y))
-    inputs, targets, splits, scales = [], [], [], []
+    inputs = []
+    targets = []
+    splits = []
+    scales = []
     for fold in range(FOLDS if len(y) <= CROSS_VALIDATED_ROWS else 1):
         kept = labels % FOLDS != fold
         encoder, x = fit_encoder(data.features.take(kept), y[kept], labels[kept] % FOLDS)
         target = linear_scale(y[kept])
-        inputs += [x, encoder.encode(data.features.take(~kept))[0]]
+        inputs += [x, encoder.encode(data.features.take(~kept)).x]
         targets += [target.standardise(y[kept]), target.standardise(y[~kept])]
         splits.append(np.split(fold * len(y) + np.arange(len(y)), [kept.sum()]))
         scales.append(target.scale)
@@ -87,7 +92,8 @@ def _figures(runs: SweepResult) -> dict[str, Any]:
         for i, beta in enumerate(runs.betas)
     ]
     for name in METRICS:
-        level, change = runs.summary(name), runs.paired(name)
+        level = runs.summary(name)
+        change = runs.paired(name)
         for i, result in enumerate(results):
             result[name] = {
                 "mean": level.mean[i, 0],

@@ -7,22 +7,23 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from jaxregress.cli import output, tables
+from jaxregress.cli import datasets, output
 from jaxregress.core import checks
-from jaxregress.tabular.distribution import PredictiveDistribution
-from jaxregress.tabular.names import fold
+from jaxregress.predictive.distribution import PredictiveDistribution
+from jaxregress.tables.names import fold
+from jaxregress.tables.table import as_text, kind_of
 from jaxregress.tabular.regressor import Regressor
 from jaxregress.tabular.scoring import scorer
-from jaxregress.tabular.table import as_text, kind_of
 
-MAX_GROUPS, BINS = 30, 8
+MAX_GROUPS = 30
+BINS = 8
 
 
 def run(options: Namespace) -> None:
     checks.probability("--coverage", options.coverage)
     output.check_plot(options.plot, options.table, options.model)
     model = Regressor.load(options.model)
-    data = tables.for_model(options, model, options.by)
+    data = datasets.for_model(options, model, options.by)
     predictions = model.predict_distribution(data.features).by_target()
     groups = {} if data.extra is None else _groups(data.extra)
     report = {}
@@ -55,8 +56,10 @@ def run(options: Namespace) -> None:
 
 def _judged(scores: dict[str, Any], stated: float) -> dict[str, Any]:
     """Mark coverage that is off by more than chance and by more than a fifth of the misses."""
-    rows, found = scores["rows"], scores["coverage"]
-    hits, matters = round(rows * found), abs(found - stated) > (1 - stated) / 5
+    rows = scores["rows"]
+    found = scores["coverage"]
+    hits = round(rows * found)
+    matters = abs(found - stated) > (1 - stated) / 5
     narrow = matters and special.bdtr(hits, rows, stated) < 0.005
     wide = matters and special.bdtrc(hits - 1, rows, stated) < 0.005
     return scores | {"verdict": "too narrow" if narrow else "too wide" if wide else ""}
@@ -67,7 +70,8 @@ def _groups(column: np.ndarray) -> dict[str, np.ndarray]:
     if kind_of(column) == "category":
         keys = np.array([fold(value or "") for value in column], object)
         common = [key for key, _ in Counter(keys).most_common(MAX_GROUPS) if key]
-        groups, missing = {key: keys == key for key in sorted(common)}, keys == ""
+        groups = {key: keys == key for key in sorted(common)}
+        missing = keys == ""
         groups["(others)"] = ~np.any([missing, *groups.values()], axis=0)
         return groups | {"(missing)": missing}
     missing = np.isnan(column)
@@ -75,7 +79,8 @@ def _groups(column: np.ndarray) -> dict[str, np.ndarray]:
     starts = np.unique(present)
     if len(starts) > MAX_GROUPS:
         starts = np.unique(present[np.arange(BINS) * len(present) // BINS])
-    bins, groups = np.searchsorted(starts, column, side="right") - 1, {}
+    bins = np.searchsorted(starts, column, side="right") - 1
+    groups = {}
     for number in range(len(starts)):
         rows = (bins == number) & ~missing
         ends = np.unique([column[rows].min(), column[rows].max()])
@@ -86,7 +91,7 @@ def _groups(column: np.ndarray) -> dict[str, np.ndarray]:
 
 def _draw(
     panel: Any,
-    data: tables.Labelled,
+    data: datasets.Labelled,
     coverage: float,
     name: str,
     predicted: PredictiveDistribution,
@@ -95,9 +100,12 @@ def _draw(
     from jaxregress import plots
 
     axes = panel.subplots(2, 2).ravel()
-    features, x, x_label = data.features, None, "rows, by predicted mean"
+    features = data.features
+    x = None
+    x_label = "rows, by predicted mean"
     if features.kinds in (("number",), ("date",)):
-        x, x_label = features.columns[0], features.names[0]
+        x = features.columns[0]
+        x_label = features.names[0]
     plots.bands(predicted, y, x=x, coverage=coverage, x_label=x_label, y_label=name, ax=axes[0])
     plots.predicted_against_actual(predicted, y, coverage=coverage, label=name, ax=axes[1])
     plots.calibration(predicted, y, ax=axes[2])

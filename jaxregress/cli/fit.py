@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from jaxregress.cli import output, tables
-from jaxregress.tabular.categories import fit_levels
+from jaxregress.cli import datasets, output
+from jaxregress.tables.table import kind_of
+from jaxregress.tabular.fitting.levels import fit_levels
 from jaxregress.tabular.regressor import Regressor
-from jaxregress.tabular.table import kind_of
 
 _STYLES = {
     "comma": "number, decimal comma",
@@ -25,27 +25,25 @@ _FOLDS = {
 
 def run(options: Namespace) -> None:
     output.check_output(options.out, options.table)
-    data = tables.for_training(options, options.target, options.time)
+    data = datasets.for_training(options, options.target, options.time)
     model = Regressor(
         likelihood="student_t" if options.robust else "gaussian",
         cv="blocks" if options.time else None,
         random_state=options.seed,
     ).fit(data.features, data.targets)
-    model.notes_ = data.notes
+    model.commands_ = data.commands
     with output.locked(options.out):
         model.save(options.out)
 
-    styles: dict[str, str] = data.notes["styles"]
-    used = set().union(*(ensemble.encoder.used() for ensemble in model.ensembles_))
+    styles = dict(data.commands.styles)
+    used = set().union(*(target.ensemble.encoder.used() for target in model.model_.targets))
     columns = [
         _describe(name, data.features.columns[i], styles.get(name, ""), i in used)
         for i, name in enumerate(data.features.names)
     ]
     held_out: dict[str, dict[str, Any]] = {
-        name: scores | {"log_scale": ensemble.target.offset is not None}
-        for name, scores, ensemble in zip(
-            model.target_names_, model.held_out_, model.ensembles_, strict=True
-        )
+        target.name: target.held_out._asdict() | {"log_scale": bool(target.ensemble.target.link)}
+        for target in model.model_.targets
     }
     if options.json:
         sizes = {"rows": data.features.rows, "left_out": data.left_out}

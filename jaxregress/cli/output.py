@@ -2,12 +2,13 @@
 
 import json
 import math
+import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from jaxregress.files import check_writable, replacing
+from jaxregress._runtime.files import check_writable, replacing
 
 _PICTURES = (".png", ".svg", ".pdf", ".jpg")
 
@@ -57,10 +58,23 @@ def print_json(report: dict[str, Any]) -> None:
 
 
 def print_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
-    lines = [[c if c.isprintable() else repr(c) for c in row] for row in (header, *rows)]
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    for line in lines:
-        print("  ".join(map(str.ljust, line, widths)).rstrip())
+    """Aligned columns. Cells are text, never markup, and are not wrapped or cut."""
+    from rich.console import Console  # slow to import, and `predict` never needs it
+    from rich.table import Table
+    from rich.text import Text
+
+    def cells(row: Sequence[str]) -> list[Text]:
+        return [Text(cell if cell.isprintable() else repr(cell)) for cell in row]
+
+    table = Table(box=None, pad_edge=False)
+    for title in cells(header):
+        table.add_column(title)
+    for row in rows:
+        table.add_row(*cells(row))
+    console = Console(width=sys.maxsize)
+    with console.capture() as captured:
+        console.print(table)
+    print(*(line.rstrip() for line in captured.get().splitlines()), sep="\n")
 
 
 def print_scores(title: str, groups: Sequence[tuple[str, dict[str, Any]]], coverage: float) -> None:

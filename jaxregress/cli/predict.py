@@ -7,15 +7,16 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import pyarrow as pa
 
-from jaxregress.cli import output, tables
-from jaxregress.cli.reading import open_sheet
-from jaxregress.cli.writing import write_table
+from jaxregress.cli import cache, datasets, output
 from jaxregress.core import checks
-from jaxregress.tabular.names import fold
+from jaxregress.tables.names import fold
+from jaxregress.tables.reading import open_sheet
+from jaxregress.tables.table import Table
+from jaxregress.tables.writing import write_table
 from jaxregress.tabular.regressor import Regressor
-from jaxregress.tabular.table import Table
 
 ADDED = "mean", "std", "lower", "upper"
+_LONG_JOB_ROWS = 200_000  # a table that has come this far is likely to repay starting JAX
 
 
 def run(options: Namespace) -> None:
@@ -24,16 +25,18 @@ def run(options: Namespace) -> None:
     model = Regressor.load(options.model)
     if caution := model.caution(options.coverage):
         print(f"jaxregress: warning: {caution}", file=sys.stderr)
-    sheet = open_sheet(options.table, model.schema_.names)
-    inputs, reader = (
-        tables.model_columns(sheet, model),
-        tables.interpreter(sheet, options, model.notes_),
-    )
+    sheet = open_sheet(options.table, model.model_.schema.names)
+    inputs = datasets.model_columns(sheet, model)
+    reader = datasets.interpreter(sheet, options, model.commands_)
     names = _added_names(model.target_names_, sheet.names)
 
     def predicted() -> Iterator[pa.Table]:
         for batch in sheet.batches:
-            table = Table(model.schema_.names, [reader.read(batch, column) for column in inputs])
+            table = Table(
+                model.model_.schema.names, [reader.read(batch, column) for column in inputs]
+            )
+            if reader.rows_before < _LONG_JOB_ROWS <= reader.rows_before + len(batch):
+                cache.start_on_cpu()
             reader.rows_before += len(batch)
             distribution = model.predict_distribution(table)
             parts = distribution.mean, distribution.std, *distribution.interval(options.coverage)

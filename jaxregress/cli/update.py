@@ -5,8 +5,8 @@ from argparse import Namespace
 
 import numpy as np
 
-from jaxregress.cli import output, tables
-from jaxregress.tabular.names import fold
+from jaxregress.cli import datasets, output
+from jaxregress.tables.names import fold
 from jaxregress.tabular.regressor import Regressor
 from jaxregress.tabular.scoring import scorer
 
@@ -17,16 +17,16 @@ def run(options: Namespace) -> None:
     options.model.stat()  # a missing model should leave no lock file behind
     with output.locked(destination):
         model = Regressor.load(options.model)
-        data = tables.for_model(options, model)
+        data = datasets.for_model(options, model)
         digest = _digest(data)
-        if digest == model.notes_.get("last_update") and not options.force:
+        if digest == model.commands_.last_update and not options.force:
             raise ValueError(
                 f"{options.model} learnt these rows in its last update; pass --force to count "
                 "them again"
             )
         before = model.predict_distribution(data.features).by_target()
         model.partial_fit(data.features, data.targets, delay=options.delay)
-        model.notes_["last_update"] = digest
+        model.commands_ = model.commands_._replace(last_update=digest)
         model.save(destination)
 
     targets = zip(model.target_names_, before, data.targets.columns, strict=True)
@@ -44,7 +44,7 @@ def run(options: Namespace) -> None:
     return print(f"Its intervals suit predictions {ahead}; --delay changes that.")
 
 
-def _digest(data: tables.Labelled) -> str:
+def _digest(data: datasets.Labelled) -> str:
     """Of the values, so that the same rows count as a repeat in any file or spelling."""
     digest = hashlib.sha256()
     for column in (*data.features.columns, *data.targets.columns):

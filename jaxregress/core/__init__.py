@@ -1,13 +1,9 @@
-"""Each formula, once, for both frameworks.
+"""Each formula, once, for NumPy, JAX and torch.
 
-Functions take an array namespace `xp` as their first argument: `jaxregress.xp` for JAX,
-`torch_compat.xp` for torch. Nothing here imports either framework.
+Functions take an array namespace `xp` as their first argument; `namespace` says what it must
+offer. Nothing here imports JAX or torch.
 """
 
-from typing import Any, TypeAlias
+from jaxregress.core.namespace import Array, EagerNamespace, Namespace
 
-Array: TypeAlias = Any
-"""An array of whichever framework `xp` belongs to."""
-
-Namespace: TypeAlias = Any
-"""A module that spells the operations in `jaxregress.xp`."""
+__all__ = ["Array", "EagerNamespace", "Namespace"]

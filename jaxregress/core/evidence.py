@@ -8,6 +8,20 @@ from jaxregress.core.losses import LOG_2PI
 NOISE_FLOOR = 1e-12
 """The least noise variance, as a share of the mean squared target: an exact fit stays finite."""
 
+_MIN_SPARE_ROWS = 0.5  # with fewer rows left over, the least-squares residual tells no noise
+_FIRST_NOISE = 1e-2  # the search then starts from this share of the mean squared target
+_FIRST_RIDGE = 1e-2  # and from a prior this much weaker than the least informed direction
+_NEGLIGIBLE = 1e-6  # of effective parameters, or as a share of the rows
+_MAX_STEPS = 500
+_SETTLED = 1e-5  # a relative change that float32 can still reach
+
+
+class _Search(NamedTuple):
+    steps: Array
+    change: Array
+    noise: Array
+    precision: Array
+
 
 class Spectrum(NamedTuple):
     """The data along the singular directions of the weighted design.
@@ -46,7 +60,9 @@ def maximise(
     the targets, the evidence has a second maximum that calls all of them noise; this start finds
     the one that explains them.
     """
-    eigenvalues, energy, weight = spectrum.eigenvalues[:, None], spectrum.energy, spectrum.weight
+    eigenvalues = spectrum.eigenvalues[:, None]
+    energy = spectrum.energy
+    weight = spectrum.weight
 
     def pooled(values: Array) -> Array:
         return values.mean() + 0 * values if shared_noise else values
@@ -56,34 +72,37 @@ def maximise(
     floor = NOISE_FLOOR * xp.where(mean_square > 0, mean_square, 1.0)
     spare_rows = weight - reached.sum()
     residual = pooled(xp.where(reached, 0.0, energy).sum(axis=0))
-    noise = xp.where(spare_rows > 0.5, residual / xp.clip(spare_rows, 0.5), mean_square / 100)
+    unbiased = residual / xp.clip(spare_rows, _MIN_SPARE_ROWS, None)
+    noise = xp.where(spare_rows > _MIN_SPARE_ROWS, unbiased, _FIRST_NOISE * mean_square)
     noise = xp.maximum(noise, floor)
     precision = prior_precision
     if tune_prior:
         smallest = xp.where(reached, eigenvalues, eigenvalues.max()).min()
-        precision = xp.where(smallest > 0, 1e-2 * smallest / noise.max(), prior_precision)
+        precision = xp.where(smallest > 0, _FIRST_RIDGE * smallest / noise.max(), prior_precision)
 
     def step(noise: Array, precision: Array) -> tuple[Array, Array]:
         ridge = precision * noise
-        fitted, left = eigenvalues / (eigenvalues + ridge), ridge / (eigenvalues + ridge)
+        fitted = eigenvalues / (eigenvalues + ridge)
+        left = ridge / (eigenvalues + ridge)
         parameters = fitted.sum(axis=0)  # the effective number, for each output
         squared_error = (energy * left**2).sum(axis=0)
-        noise = pooled(squared_error) / xp.maximum(weight - pooled(parameters), 1e-6 * weight)
+        noise = pooled(squared_error) / xp.maximum(
+            weight - pooled(parameters), _NEGLIGIBLE * weight
+        )
         if tune_prior:
             squared_weights = (energy * fitted / (eigenvalues + ridge)).sum()
             # With no signal the precision climbs for ever; stop once the weights are switched off.
-            useful = (squared_weights > 0) & (parameters.sum() > 1e-6)
+            useful = (squared_weights > 0) & (parameters.sum() > _NEGLIGIBLE)
             precision = xp.where(useful, parameters.sum() / squared_weights, precision)
         return xp.maximum(noise, floor), precision
 
-    def unsettled(carry: tuple[Array, ...]) -> Array:
-        steps, change, _, _ = carry
-        return (steps < 500) & (change > 1e-5)
+    def unsettled(search: _Search) -> Array:
+        return (search.steps < _MAX_STEPS) & (search.change > _SETTLED)
 
-    def iterate(carry: tuple[Array, ...]) -> tuple[Array, ...]:
-        steps, _, noise, precision = carry
-        new_noise, new_precision = step(noise, precision)
-        change = abs(new_noise / noise - 1).max() + abs(new_precision / precision - 1)
-        return steps + 1, change, new_noise, new_precision
+    def iterate(search: _Search) -> _Search:
+        noise, precision = step(search.noise, search.precision)
+        change = abs(noise / search.noise - 1).max() + abs(precision / search.precision - 1)
+        return _Search(search.steps + 1, change, noise, precision)
 
-    return xp.while_loop(unsettled, iterate, (0, xp.ones_like(weight), noise, precision))[2:]
+    found = xp.while_loop(unsettled, iterate, _Search(0, xp.ones_like(weight), noise, precision))
+    return found.noise, found.precision

@@ -5,12 +5,16 @@ These functions write into their own temporary arrays, so `xp` is torch or NumPy
 
 from typing import NamedTuple
 
-from jaxregress.core import Array, Namespace, head
+from jaxregress.core import Array, EagerNamespace, head, sizes
 from jaxregress.core.evidence import Spectrum
 
-CHUNK_ROWS = 4096
-FEW_ROWS = 256
+CHUNK_ROWS = 4096  # rows widened to float64 at a time: enough for full-speed products
+FEW_ROWS = 256  # up to here, one plain product beats any cutting into blocks
 _PINNED = 1e100  # a prior precision that holds a weight at 0
+_ROUNDING = 1e-16  # of float64, relative
+_JITTER_GROWTH = 4.0
+_JITTER_TRIES = 40  # by the last, the jitter is far above the diagonal itself
+_UNREACHED = 1e-14  # an eigenvalue below this share of the largest is only rounding
 
 
 class Cholesky(NamedTuple):
@@ -21,18 +25,17 @@ class Cholesky(NamedTuple):
 
 
 def accumulate(
-    xp: Namespace, gram: Array, forgetting: float, x: Array, y: Array, weights: Array | None
+    xp: EagerNamespace, gram: Array, forgetting: float, x: Array, y: Array, weights: Array | None
 ) -> Array:
     """forgetting * gram, plus these rows. Rows of weight 0 add nothing, even if NaN."""
-
     total, inputs = x.shape
-    buffer = xp.ones_matrix(
-        gram, total if total <= FEW_ROWS else min(total + total % 2, CHUNK_ROWS)
-    )
+    buffer_rows = total if total <= FEW_ROWS else min(sizes.round_up(total, 2), CHUNK_ROWS)
+    buffer = xp.ones_matrix(gram, buffer_rows)
 
     def fill(chunk: slice, length: int) -> Array:
         rows = buffer[:length]
-        rows[:, :inputs], rows[:, inputs + 1 :] = x[chunk], y[chunk]
+        rows[:, :inputs] = x[chunk]
+        rows[:, inputs + 1 :] = y[chunk]
         if weights is not None:
             rows[:, inputs] = 1
             rows[weights[chunk] == 0] = 0
@@ -43,18 +46,19 @@ def accumulate(
         rows = fill(slice(None), total)
         return forgetting * gram + rows.T @ rows
     gram = forgetting * gram
-    for first in range(0, total, CHUNK_ROWS):
-        length = min(CHUNK_ROWS, total - first)
-        fill(slice(first, first + length), length)
-        buffer[length : length + length % 2] = 0
+    for chunk in sizes.chunks(total, CHUNK_ROWS):
+        length = chunk.stop - chunk.start
+        even = sizes.round_up(length, 2)
+        fill(chunk, length)
+        buffer[length:even] = 0
         # Two halves in one batched product keep two cores busy even when the matrix is narrow.
-        halves = buffer[: length + length % 2].reshape(2, -1, gram.shape[0])
+        halves = buffer[:even].reshape(2, -1, gram.shape[0])
         for start, stop in head.column_blocks(xp, gram.shape[0]):
             gram[:stop, start:stop] += (halves[..., :stop].mT @ halves[..., start:stop]).sum(axis=0)
     return xp.triu(gram) + xp.triu(gram, 1).T
 
 
-def prior_gram(xp: Namespace, prior_mean: Array, inputs: int, precision: float) -> Array:
+def prior_gram(xp: EagerNamespace, prior_mean: Array, inputs: int, precision: float) -> Array:
     """The prior in the layout of the data's Gram matrix, so that one Cholesky solves the head.
 
     Without an intercept, the weight of the ones is pinned at 0. The targets' own block does not
@@ -69,7 +73,7 @@ def prior_gram(xp: Namespace, prior_mean: Array, inputs: int, precision: float) 
 
 
 def factorise(
-    xp: Namespace, gram: Array, prior: Array, noise_variance: float, size: int, jitter: float
+    xp: EagerNamespace, gram: Array, prior: Array, noise_variance: float, size: int, jitter: float
 ) -> Cholesky:
     """Factorise prior + gram / noise_variance, whose first `size` columns are [x, 1].
 
@@ -77,8 +81,8 @@ def factorise(
     """
     joint = prior + gram * (1 / noise_variance)
     factor = xp.cholesky_or_none(joint)
-    for growth in range(40) if factor is None else ():
-        extra = (jitter + 1e-16 * joint.diagonal()) * 4.0**growth
+    for growth in range(_JITTER_TRIES) if factor is None else ():
+        extra = (jitter + _ROUNDING * joint.diagonal()) * _JITTER_GROWTH**growth
         if (factor := xp.cholesky_or_none(joint + xp.diag(extra))) is not None:
             break
     if factor is None:
@@ -86,7 +90,7 @@ def factorise(
     return Cholesky(factor[:size, :size], factor[:size, size:])
 
 
-def moments(xp: Namespace, post: Cholesky, x: Array) -> tuple[Array, Array]:
+def moments(xp: EagerNamespace, post: Cholesky, x: Array) -> tuple[Array, Array]:
     """The mean and epistemic variance of a few rows, without inverting the factor."""
     design = xp.ones_matrix(post.factor, x.shape[0])
     design[:, :-1] = x
@@ -94,7 +98,9 @@ def moments(xp: Namespace, post: Cholesky, x: Array) -> tuple[Array, Array]:
     return whitened @ post.projected, xp.squared_norm(whitened)
 
 
-def invert(xp: Namespace, groups: list[Cholesky], centre: Array, noise: Array) -> head.Factored:
+def invert(
+    xp: EagerNamespace, groups: list[Cholesky], centre: Array, noise: Array
+) -> head.Factored:
     """The posterior as matrices to multiply by, about `centre`."""
     identity = xp.eye_like(centre, len(centre) + 1)
     roots = xp.stack([xp.divide_by_upper(identity, g.factor) for g in groups])
@@ -103,16 +109,19 @@ def invert(xp: Namespace, groups: list[Cholesky], centre: Array, noise: Array) -
     return head.Factored(centre, weights, roots, noise)
 
 
-def spectrum(xp: Namespace, gram: Array, prior_mean: Array, inputs: int) -> Spectrum:
-    width, ones = prior_mean.shape[1], inputs
-    design, cross = gram[:width, :width], gram[:width, ones + 1 :]
+def spectrum(xp: EagerNamespace, gram: Array, prior_mean: Array, inputs: int) -> Spectrum:
+    """The data along the design's eigenvectors, for tuning by the evidence."""
+    width = prior_mean.shape[1]
+    ones = inputs
+    design = gram[:width, :width]
+    cross = gram[:width, ones + 1 :]
     moved = cross - design @ prior_mean.T  # Phi' (y - Phi prior_mean)
     total = gram.diagonal()[ones + 1 :] - ((cross + moved) * prior_mean.T).sum(axis=0)
     eigenvalues, vectors = xp.eigh(design)
-    reached = eigenvalues > 1e-14 * eigenvalues[-1]
+    reached = eigenvalues > _UNREACHED * eigenvalues[-1]
     eigenvalues = eigenvalues[reached]
     energy = (vectors[:, reached].T @ moved) ** 2 / eigenvalues[:, None]
-    residual = xp.clip(total - energy.sum(axis=0), 0.0)
+    residual = xp.clip(total - energy.sum(axis=0), 0.0, None)
     return Spectrum(
         xp.pad_rows(eigenvalues, len(eigenvalues) + 1),
         xp.concat([energy, residual[None]], axis=0),

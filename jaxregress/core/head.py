@@ -15,9 +15,19 @@ from jaxregress.core import Array, Namespace
 MIN_PRIOR_SCALE = 1e-6
 """`forget_prior` fades the prior no further, so an idle direction's variance stays finite."""
 
+_MAX_BLOCKS = 8  # eight already skip 44% of a product, of the 50% that is idle
+_BLOCK_ALIGNMENT = 16  # floats in the widest vector registers
+
 
 class Prediction(NamedTuple):
-    """Gaussian predictive moments, each of shape (rows, outputs)."""
+    """Gaussian predictive moments, each of shape (rows, outputs).
+
+    Attributes:
+        mean: The predictive mean.
+        std: The square root of the two variances' sum.
+        epistemic_variance: The doubt about the weights, which more rows would shrink.
+        aleatoric_variance: The noise.
+    """
 
     mean: Array
     std: Array
@@ -26,11 +36,22 @@ class Prediction(NamedTuple):
 
     @classmethod
     def from_parts(cls, mean: Array, epistemic: Array, aleatoric: Array) -> "Prediction":
+        """Build a prediction from its mean and the two parts of its variance.
+
+        Args:
+            mean: The predictive mean.
+            epistemic: The doubt about the weights.
+            aleatoric: The noise.
+
+        Returns:
+            A prediction with `std` worked out.
+        """
         # The parts are kept: recovering a small one by subtraction would lose it.
         return cls(mean, (epistemic + aleatoric) ** 0.5, epistemic, aleatoric)
 
     @property
     def variance(self) -> Array:
+        """The sum of the two variances."""
         return self.epistemic_variance + self.aleatoric_variance
 
 
@@ -49,17 +70,21 @@ class Factored(NamedTuple):
 
 def column_blocks(xp: Namespace, width: int) -> list[tuple[int, int]]:
     """Bounds that cut a symmetric or triangular product into blocks, to skip its idle half."""
-    blocks = max(1, min(width // xp.BLOCK_WIDTH, 8))
-    return list(pairwise([width * i // blocks // 16 * 16 for i in range(blocks)] + [width]))
+    blocks = max(1, min(width // xp.BLOCK_WIDTH, _MAX_BLOCKS))
+    starts = [width * i // blocks // _BLOCK_ALIGNMENT * _BLOCK_ALIGNMENT for i in range(blocks)]
+    return list(pairwise([*starts, width]))
 
 
 def predictive_mean(post: Factored, centred: Array) -> Array:
+    """The mean, (rows, outputs), at features from which the posterior's centre was taken."""
     return centred @ post.weights[:, :-1].T + post.weights[:, -1]
 
 
 def epistemic_variance(xp: Namespace, root: Array, centred: Array, *, upper: bool) -> Array:
     """phi' S phi = |phi' root|^2 for one group. `upper` says that the root is triangular."""
-    slopes, level, variance = root[:-1], root[-1], 0
+    slopes = root[:-1]
+    level = root[-1]
+    variance = 0
     for start, stop in column_blocks(xp, root.shape[1]) if upper else [(0, len(root))]:
         whitened = centred[:, :stop] @ slopes[:stop, start:stop]
         whitened += level[start:stop]

@@ -5,7 +5,7 @@ import math
 from jaxregress.core import Array, Namespace
 
 LOG_2PI = math.log(2 * math.pi)
-MAX_LOG_VAR = 30.0
+MAX_LOG_VAR = 30.0  # a variance of 1e13 or its inverse, times a squared error, still fits float32
 
 
 def drop_masked(xp: Namespace, mask: Array, *arrays: Array) -> list[Array]:
@@ -48,10 +48,26 @@ def gaussian_deviance(
 
 
 def student_t_deviance(
-    xp: Namespace, squared_error: Array, log_var: Array, df: Array, *, full: bool
+    xp: Namespace, squared_z: Array, log_var: Array, df: Array, *, full: bool = False
 ) -> Array:
-    """Twice the NLL of Student's t with squared scale exp(log_var)."""
-    deviance = log_var + (df + 1) * xp.log1p(squared_error * xp.exp(-log_var) / df)
+    """Twice the NLL of Student's t.
+
+    Args:
+        xp: The arrays' namespace.
+        squared_z: The squared error, over the squared scale.
+        log_var: The log of the squared scale.
+        df: The degrees of freedom.
+        full: Include the terms that depend on `df` alone.
+    """
+    deviance = log_var + (df + 1) * xp.log1p(squared_z / df)
     if not full:
         return deviance
     return deviance + xp.log(math.pi * df) + 2 * (xp.lgamma(df / 2) - xp.lgamma((df + 1) / 2))
+
+
+def student_t_pull(squared_z: Array, df: Array) -> Array:
+    """What Student's t makes of a squared z-score: about itself if small, and at most df + 1.
+
+    The deviance's slope in the log-variance is 1 minus this, so it averages 1 at the best scale.
+    """
+    return (df + 1) * squared_z / (df + squared_z)

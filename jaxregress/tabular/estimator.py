@@ -32,19 +32,30 @@ class HeteroscedasticRegressor(Regressor, RegressorMixin, BaseEstimator):
         held_out_: For each target, a dict of its scores on the held-out rows (rows, rmse, nll, and
             the coverage and width of 90% intervals), and how those were chosen (folds).
         notes_: A dict for your own plain values, which `save` keeps.
+
+    Example:
+        >>> import numpy as np
+        >>> rng = np.random.default_rng(0)
+        >>> x = rng.uniform(0, 4, (500, 1))
+        >>> model = HeteroscedasticRegressor().fit(x, x[:, 0] * rng.normal(1, 0.2, 500))
+        >>> lower, upper = model.predict_interval([[1.0], [3.0]], coverage=0.9)
+        >>> (upper - lower).round()
+        array([1., 2.])
     """
 
     _not_fitted = NotFittedError
 
     @property
     def n_features_in_(self) -> int:
-        return len(self._fitted_schema().names)
+        """The number of training columns."""
+        return len(self._fitted().schema.names)
 
     @property
     def feature_names_in_(self) -> np.ndarray:
-        if not self._fitted_schema().named:
+        """The training columns' names, if they had any."""
+        if not self._fitted().schema.named:
             raise AttributeError("this estimator was fitted on columns without names")
-        return np.array(self.schema_.names, object)
+        return np.array(self.model_.schema.names, object)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

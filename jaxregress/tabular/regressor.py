@@ -1,50 +1,35 @@
 """The estimator's behaviour. It leaves out scikit-learn, which takes a second to import."""
 
 import inspect
+import io
 import warnings
 from collections.abc import Iterable, Sequence
 from numbers import Integral
 from typing import Any, Literal, Self
 
-import jax
 import numpy as np
-from jax.sharding import Mesh
-from threadpoolctl import threadpool_limits
 
+from jaxregress._runtime.files import PathLike
 from jaxregress.core import adaptive, checks
-from jaxregress.files import PathLike
-from jaxregress.progress import progress_bar
-from jaxregress.tabular import adaptation, folds, model_file
-from jaxregress.tabular.distribution import PredictiveDistribution
-from jaxregress.tabular.ensemble import Ensemble
-from jaxregress.tabular.table import Schema, read, read_targets, read_weights
+from jaxregress.predictive.distribution import PredictiveDistribution
+from jaxregress.tables.table import read, read_targets, read_weights
+from jaxregress.tabular import storage
+from jaxregress.tabular.model import adaptation
+from jaxregress.tabular.model.adaptation import Labelled
+from jaxregress.tabular.model.fitted import Model
+from jaxregress.tabular.storage import Commands, Contents, pickled
 
-MIN_ROWS = 3
-_FITTED = (
-    "schema_",
-    "target_names_",
-    "flat_",
-    "mean_weight_",
-    "ensembles_",
-    "adaptations_",
-    "held_out_",
-    "notes_",
-)
+_EXPECTED_MISSES = 0.999  # a coverage is confirmed if the held-out rows should show one miss
 
 
 class Regressor:
-    """Documented as `HeteroscedasticRegressor`, which adds what scikit-learn asks for."""
+    """A `HeteroscedasticRegressor` without scikit-learn's base classes; see there for its use."""
 
     _not_fitted: type[Exception] = ValueError
 
-    schema_: Schema
-    target_names_: tuple[str, ...]
-    flat_: bool
-    mean_weight_: float
-    ensembles_: tuple[Ensemble, ...]
-    adaptations_: tuple[adaptation.Adaptation, ...]
-    held_out_: tuple[dict[str, Any], ...]
-    notes_: dict[str, Any]
+    model_: Model
+    commands_: Commands
+    notes_: dict[Any, Any]
 
     def __init__(
         self,
@@ -68,92 +53,81 @@ class Regressor:
         self.progress = progress
 
     def fit(
-        self,
-        X: Any,
-        y: Any,
-        sample_weight: Any = None,
-        groups: Any = None,
-        mesh: Mesh | None = None,
+        self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, mesh: Any = None
     ) -> Self:
         """Train from scratch.
 
         Args:
-            sample_weight: How much each row counts; at 0 it is left out.
-            groups: Rows of one group are held out together.
-            mesh: The devices to spread the nets over; by default all local ones.
+            X: An array or a data frame, (rows, columns).
+            y: (rows,) or (rows, targets). Rows whose target is NaN are left out.
+            sample_weight: How much each row counts, (rows,). At 0 it is left out.
+            groups: A label for each row. Rows of one group are held out together.
+            mesh: The JAX devices to spread the nets over; by default all local ones.
+
+        Returns:
+            The estimator itself.
         """
-        from jaxregress.tabular import fitting  # slow to import, and prediction never needs it
+        from jaxregress.tabular.fitting.targets import fit_model  # it imports JAX
 
         self._check_parameters()
-        table = read(X)
-        targets, flat = read_targets(y, table.rows)
-        weights = read_weights(sample_weight, table.rows)
-        if groups is not None and np.shape(groups := np.asarray(groups)) != (table.rows,):
-            raise ValueError(f"groups must have shape ({table.rows},), got {groups.shape}")
-        usable = [~np.isnan(column) & (weights > 0) for column in targets.columns]
-        for name, kept in zip(targets.names, usable, strict=True):
-            if kept.sum() < MIN_ROWS:
-                raise ValueError(
-                    f"{name} has {kept.sum()} sample(s) that are not NaN and whose weight is not "
-                    f"zero; fitting needs at least {MIN_ROWS}"
-                )
-        plan = folds.planner(self.cv, X, y, groups)
-        source = self.random_state
-        source = (
-            source if isinstance(source, np.random.RandomState) else np.random.RandomState(source)
-        )
-        seed = source.randint(2**31)
-
-        fitted = []
-        stages = fitting.MOST_STAGES * len(usable)
-        with (
-            jax.enable_x64(False),
-            threadpool_limits(1, "blas"),  # its idle threads would spin on the nets' cores
-            progress_bar("Training", stages, self.progress) as advance,
-        ):
-            options = fitting.Options(
-                hidden=tuple(map(int, self.hidden)),
-                steps=self.steps,
-                beta=float(self.beta),
-                student_t=self.likelihood == "student_t",
-                transform=self.target_transform,
-                mesh=mesh,
-                advance=advance,
-            )
-            for column, kept in zip(targets.columns, usable, strict=True):
-                rng, rows = np.random.default_rng(seed), slice(None) if kept.all() else kept
-                data = table.take(rows), column[rows], weights[rows]
-                fitted.append(fitting.fit_ensemble(*data, plan(kept, rng), options, rng))
-        self.schema_ = Schema(table.names, table.kinds, table.named)
-        self.target_names_, self.flat_, self.notes_ = targets.names, flat, {}
-        self.mean_weight_ = float(weights[weights > 0].mean())
-        self.ensembles_, self.held_out_ = zip(*fitted, strict=True)
-        return self.reset()
+        self.model_ = fit_model(X, y, sample_weight, groups, mesh, **self._parameters())
+        self.commands_ = Commands()
+        self.notes_ = {}
+        return self
 
     def predict_distribution(self, X: Any) -> PredictiveDistribution:
-        """Each row's distribution: its mean, std, log_prob, cdf, quantile, sample and more."""
-        table = read(X, self._fitted_schema())
-        pairs = zip(self.ensembles_, self.adaptations_, strict=True)
-        return PredictiveDistribution(
-            tuple(adaptation.predict(*p, table) for p in pairs), self.flat_
-        )
+        """Predict each row's whole distribution.
+
+        Args:
+            X: Rows with the training columns. A frame's are matched by name.
+
+        Returns:
+            A `PredictiveDistribution`, with its mean, std, log_prob, cdf, quantile and more.
+        """
+        model = self._fitted()
+        table = read(X, model.schema)
+        marginals = (adaptation.predict(t.ensemble, t.adaptation, table) for t in model.targets)
+        return PredictiveDistribution(tuple(marginals), model.flat)
 
     def predict(self, X: Any, return_std: bool = False) -> Any:
-        """The mean, or (mean, std)."""
+        """Predict each row's mean.
+
+        Args:
+            X: Rows with the training columns. A frame's are matched by name.
+            return_std: Also return the standard deviation.
+
+        Returns:
+            The mean, or `(mean, std)`: (rows,) or (rows, targets), as the training `y` was.
+        """
         distribution = self.predict_distribution(X)
         return (distribution.mean, distribution.std) if return_std else distribution.mean
 
     def predict_interval(self, X: Any, coverage: float = 0.9) -> tuple[np.ndarray, np.ndarray]:
-        """The central interval (lower, upper). It warns if too few rows could confirm it."""
+        """Predict each row's central interval. It warns if too few rows could confirm the coverage.
+
+        Args:
+            X: Rows with the training columns. A frame's are matched by name.
+            coverage: The probability inside the interval: 0.9 means 90%.
+
+        Returns:
+            `(lower, upper)`: each (rows,) or (rows, targets), as the training `y` was.
+        """
         if caution := self.caution(coverage):
             warnings.warn(caution, stacklevel=2)
         return self.predict_distribution(X).interval(coverage)
 
     def caution(self, coverage: float) -> str | None:
-        """Why intervals of this coverage are not calibrated, if they are not."""
+        """Check that there were enough held-out rows to calibrate such intervals.
+
+        Args:
+            coverage: The probability inside the intervals.
+
+        Returns:
+            A sentence that says why not, or None.
+        """
         checks.probability("coverage", coverage)
-        rows = self.rows_seen_ + min(scores["rows"] for scores in self.held_out_)
-        if (1 - coverage) * (rows + 1) > 0.999:
+        rows = self.rows_seen_ + min(target.held_out.rows for target in self.model_.targets)
+        if (1 - coverage) * (rows + 1) > _EXPECTED_MISSES:
             return None
         return (
             f"{rows} held-out rows cannot confirm {100 * coverage:g}% coverage; these intervals "
@@ -163,76 +137,142 @@ class Regressor:
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None, *, delay: int = 0) -> Self:
         """Adapt to these rows, in order and in closed form. An unfitted estimator is fitted.
 
-        If you predict `delay` further rows before a target arrives, say so: the intervals are then
-        calibrated for predictions that far ahead.
+        Args:
+            X: Rows with the training columns.
+            y: Their targets, (rows,) or (rows, targets). A NaN is skipped.
+            sample_weight: How much each row counts, (rows,), on the scale of the training weights.
+            delay: How many further rows you predict before a target arrives. The intervals are
+                calibrated for predictions that far ahead.
+
+        Returns:
+            The estimator itself.
         """
-        if not hasattr(self, "schema_"):
+        if not hasattr(self, "model_"):
             return self.fit(X, y, sample_weight)
-        self._learn(X, y, sample_weight, delay, backtest=False)
+        model = self.model_
+        pairs = zip(model.targets, self._labelled(X, y, sample_weight, delay), strict=True)
+        self.model_ = model.adapted(
+            [adaptation.update(t.ensemble, t.adaptation, data, delay) for t, data in pairs]
+        )
         return self
 
     def stream(
         self, X: Any, y: Any, sample_weight: Any = None, *, delay: int = 0
     ) -> PredictiveDistribution:
-        """Predict each row, and learn its target `delay` rows later; return the predictions.
+        """Predict each row, and learn its target `delay` rows later.
 
         The last `delay` targets wait for the next call, so the stream may be cut anywhere.
+
+        Args:
+            X: Rows with the training columns, in order.
+            y: Their targets, (rows,) or (rows, targets). A NaN is predicted and not learnt.
+            sample_weight: How much each row counts, (rows,), on the scale of the training weights.
+            delay: How many further rows are predicted before a target arrives.
+
+        Returns:
+            What was predicted for each row, before its target was known.
         """
-        return PredictiveDistribution(self._learn(X, y, sample_weight, delay, True), self.flat_)
+        model = self._fitted()
+        pairs = zip(model.targets, self._labelled(X, y, sample_weight, delay), strict=True)
+        results = [adaptation.stream(t.ensemble, t.adaptation, data, delay) for t, data in pairs]
+        self.model_ = model.adapted([state for state, _ in results])
+        return PredictiveDistribution(tuple(marginal for _, marginal in results), model.flat)
 
     def reset(self) -> Self:
-        """Undo all adaptation."""
-        self._fitted_schema()
-        self.adaptations_ = tuple(map(adaptation.start, self.ensembles_))
+        """Undo all adaptation.
+
+        Returns:
+            The estimator itself.
+        """
+        model = self._fitted()
+        unadapted = [adaptation.reset(t.ensemble, t.adaptation) for t in model.targets]
+        self.model_ = model.adapted(unadapted)
         return self
 
     def save(self, path: PathLike) -> None:
-        """Write the model, with its adaptation, to one safetensors file. A splitter is not kept."""
-        self._fitted_schema()
-        parameters = {name: getattr(self, name) for name in inspect.signature(Regressor).parameters}
-        parameters["hidden"] = tuple(self.hidden)
-        for name in ("cv", "random_state"):
-            if not isinstance(parameters[name], str | Integral):
-                parameters[name] = None
-        model_file.save(path, {"parameters": parameters} | {n: getattr(self, n) for n in _FITTED})
+        """Write the model, with its adaptation and `notes_`, to one safetensors file.
+
+        Args:
+            path: The file to write or replace. A splitter given as `cv` is not kept in it.
+        """
+        storage.save(path, self._contents()._replace(notes=self.notes_))
 
     @classmethod
     def load(cls, path: PathLike) -> Self:
-        """Read a file that `save` wrote. It holds no code."""
-        contents = model_file.load(path)
-        model = cls(**contents["parameters"])
-        for name in _FITTED:
-            setattr(model, name, contents[name])
-        return model
+        """Read a file that `save` wrote, in this release or an earlier one. It holds no code.
+
+        Args:
+            path: The file.
+
+        Returns:
+            The fitted estimator.
+        """
+        contents = storage.load(path)
+        estimator = cls(**contents.parameters)
+        estimator.model_ = contents.model
+        estimator.commands_ = contents.commands
+        estimator.notes_ = contents.notes
+        return estimator
+
+    @property
+    def held_out_(self) -> tuple[dict[str, Any], ...]:
+        """For each target: folds, rows, rmse, nll, and the coverage and width of 90% intervals."""
+        return tuple(target.held_out._asdict() for target in self._fitted().targets)
+
+    @property
+    def target_names_(self) -> tuple[str, ...]:
+        """The targets' names, in the order of the predictions' columns."""
+        return tuple(target.name for target in self._fitted().targets)
 
     @property
     def rows_seen_(self) -> int:
         """The rows learnt since `fit` or `reset`, by the target that had the most."""
-        self._fitted_schema()
-        return max(int(state.head.rows) for state in self.adaptations_)
+        return max(int(target.adaptation.head.rows) for target in self._fitted().targets)
 
-    def _learn(self, X: Any, y: Any, sample_weight: Any, delay: int, backtest: bool) -> Any:
-        checks.count("delay", delay, minimum=0, maximum=adaptive.MAX_DELAY)
-        table = read(X, self._fitted_schema())
-        targets, _ = read_targets(y, table.rows, self.target_names_)
-        weights = read_weights(sample_weight, table.rows)
-        if sample_weight is not None:
-            weights /= self.mean_weight_
-        results = [
-            adaptation.learn(ensemble, state, table, column, weights, delay, backtest)
-            for ensemble, state, column in zip(
-                self.ensembles_, self.adaptations_, targets.columns, strict=True
-            )
-        ]
-        self.adaptations_, marginals = zip(*results, strict=True)
-        return marginals
+    def __getstate__(self) -> dict[str, Any]:
+        """What was learnt travels as the file's bytes, so a pickle outlives the classes too."""
+        state = vars(self).copy()
+        if "model_" in state:
+            del state["model_"], state["commands_"]
+            state["file"] = storage.to_bytes(self._contents())
+        return state
 
-    def _fitted_schema(self) -> Schema:
-        if not hasattr(self, "schema_"):
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        Regressor.__init__(self)  # for any parameter that is newer than the pickle
+        state = pickled.upgrade(state)
+        if "file" in state:
+            contents = storage.read(io.BytesIO(state.pop("file")), "this pickle's model")
+            state |= {"model_": contents.model, "commands_": contents.commands}
+        vars(self).update(state)
+
+    def _fitted(self) -> Model:
+        if not hasattr(self, "model_"):
             raise self._not_fitted(
                 "this HeteroscedasticRegressor is not fitted yet; call fit first"
             )
-        return self.schema_
+        return self.model_
+
+    def _parameters(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in _PARAMETERS}
+
+    def _contents(self) -> Contents:
+        """All that a file holds, but for the user's notes."""
+        model = self._fitted()
+        parameters = self._parameters() | {"hidden": tuple(self.hidden)}
+        for name in ("cv", "random_state"):
+            if not isinstance(parameters[name], str | Integral):
+                parameters[name] = None
+        return Contents(parameters, model, self.commands_, {})
+
+    def _labelled(self, X: Any, y: Any, sample_weight: Any, delay: int) -> list[Labelled]:
+        """New rows, checked, with each of their targets in turn."""
+        checks.count("delay", delay, minimum=0, maximum=adaptive.MAX_DELAY)
+        table = read(X, self.model_.schema)
+        targets, _ = read_targets(y, table.rows, self.target_names_)
+        weights = read_weights(sample_weight, table.rows)
+        if sample_weight is not None:
+            weights /= self.model_.mean_weight
+        return [Labelled(table, column, weights) for column in targets.columns]
 
     def _check_parameters(self) -> None:
         if not isinstance(self.hidden, Iterable) or not len(self.hidden):
@@ -244,3 +284,20 @@ class Regressor:
         checks.non_negative("beta", float(self.beta))
         checks.one_of("likelihood", self.likelihood, ("gaussian", "student_t"))
         checks.one_of("target_transform", self.target_transform, ("auto", "log", None))
+
+
+_PARAMETERS = tuple(inspect.signature(Regressor).parameters)
+
+
+def load(path: PathLike) -> Regressor:
+    """Read a model file, to predict with neither JAX nor scikit-learn imported.
+
+    Args:
+        path: A file from `HeteroscedasticRegressor.save` or `jaxregress fit`, of any release so
+            far. It holds no code, and is never unpickled.
+
+    Returns:
+        A model with the estimator's own methods, from `predict` to `partial_fit` and `save`. For
+        scikit-learn's as well, such as `score`, use `HeteroscedasticRegressor.load`.
+    """
+    return Regressor.load(path)

@@ -6,14 +6,15 @@ from typing import Any
 import numpy as np
 
 from jaxregress import metrics
-from jaxregress.tabular.distribution import PredictiveDistribution
+from jaxregress.predictive.distribution import PredictiveDistribution
 
 
 def scorer(
     distribution: PredictiveDistribution, y: np.ndarray, coverage: float = 0.9
 ) -> Callable[..., dict[str, Any]]:
     """A function from row weights, or a mask, to the scores of the rows with a known target."""
-    mean, log_prob = distribution.mean, distribution.log_prob(y)
+    mean = distribution.mean
+    log_prob = distribution.log_prob(y)
     lower, upper = distribution.interval(coverage)
 
     def score(weights: Any = 1.0) -> dict[str, Any]:

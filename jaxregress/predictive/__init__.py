@@ -1,0 +1,4 @@
+"""Predictive distributions, and how their variance and shape are fitted to held-out errors.
+
+All of it is NumPy and SciPy.
+"""

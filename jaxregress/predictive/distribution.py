@@ -1,0 +1,144 @@
+"""The predictive distribution of each row."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from jaxregress.core import checks
+from jaxregress.predictive.marginal import Marginal
+
+
+@dataclass(frozen=True, repr=False)
+class PredictiveDistribution:
+    """An independent distribution for each row and target, as `predict_distribution` returns it.
+
+    Results have the shape of the training `y`: (rows,) or (rows, targets). Arguments broadcast
+    against that shape. It may be skewed or heavy-tailed, so take intervals from `interval`, and not
+    from `mean` and `std`.
+    """
+
+    marginals: tuple[Marginal, ...]
+    flat: bool
+
+    @property
+    def mean(self) -> np.ndarray:
+        """The expected value."""
+        return self._join([each.moments.mean for each in self.marginals])
+
+    @property
+    def variance(self) -> np.ndarray:
+        """The sum of the epistemic and the aleatoric variance."""
+        return self._join([each.moments.variance for each in self.marginals])
+
+    @property
+    def std(self) -> np.ndarray:
+        """The standard deviation."""
+        return np.sqrt(self.variance)
+
+    @property
+    def epistemic_variance(self) -> np.ndarray:
+        """The part of the variance that is the model's own doubt."""
+        return self.variance * self._join([each.epistemic_share for each in self.marginals])
+
+    @property
+    def aleatoric_variance(self) -> np.ndarray:
+        """The part of the variance that is noise."""
+        return self.variance * self._join([1 - each.epistemic_share for each in self.marginals])
+
+    def log_prob(self, y: ArrayLike) -> np.ndarray:
+        """The log-density.
+
+        Args:
+            y: Values of the targets.
+
+        Returns:
+            The log-density at each, in their shape after broadcasting.
+        """
+        return self._join([each.log_prob(part) for each, part in self._split("y", y)])
+
+    def cdf(self, y: ArrayLike) -> np.ndarray:
+        """The cumulative distribution function.
+
+        Args:
+            y: Values of the targets.
+
+        Returns:
+            The probability of each value or less, in their shape after broadcasting.
+        """
+        return self._join([each.cdf(part) for each, part in self._split("y", y)])
+
+    def quantile(self, q: ArrayLike) -> np.ndarray:
+        """The inverse of `cdf`.
+
+        Args:
+            q: Levels from 0 to 1. For several at once, give them a leading axis: [[0.1], [0.9]].
+
+        Returns:
+            The value at each level, in their shape after broadcasting.
+        """
+        levels = np.asarray(q, float)
+        if not ((levels >= 0) & (levels <= 1)).all():
+            raise ValueError(f"q must be between 0 and 1, got {levels}")
+        return self._join([each.quantile(part) for each, part in self._split("q", levels)])
+
+    def interval(self, coverage: float = 0.9) -> tuple[np.ndarray, np.ndarray]:
+        """The central interval.
+
+        Args:
+            coverage: The probability inside it: 0.9 means 90%.
+
+        Returns:
+            `(lower, upper)`, each in the shape of `mean`.
+        """
+        checks.probability("coverage", coverage)
+        levels = np.array([[1 - coverage], [1 + coverage]]) / 2
+        lower, upper = self._join([each.quantile(levels) for each in self.marginals])
+        return lower, upper
+
+    def sample(self, n: int = 1, random_state: Any = None) -> np.ndarray:
+        """Draw values of the targets.
+
+        Args:
+            n: The number of draws.
+            random_state: A seed or a NumPy generator.
+
+        Returns:
+            (n, rows) or (n, rows, targets).
+        """
+        checks.count("n", n)
+        rng = np.random.default_rng(random_state)
+        return self._join([each.sample(n, rng) for each in self.marginals])
+
+    def by_target(self) -> list["PredictiveDistribution"]:
+        """Split several targets.
+
+        Returns:
+            Each target's own distribution, with results of shape (rows,).
+        """
+        return [PredictiveDistribution((marginal,), True) for marginal in self.marginals]
+
+    def __len__(self) -> int:
+        return len(self.marginals[0].location)
+
+    def __repr__(self) -> str:
+        return f"PredictiveDistribution(rows={len(self)}, targets={len(self.marginals)})"
+
+    def _join(self, parts: list[np.ndarray]) -> np.ndarray:
+        return parts[0].copy() if self.flat else np.stack(parts, axis=-1)
+
+    def _split(self, name: str, values: ArrayLike) -> list[tuple[Marginal, np.ndarray]]:
+        array = np.asarray(values, float)
+        count = len(self.marginals)
+        shape = (len(self),) if self.flat else (len(self), count)
+        fits = all(
+            have in (1, want) for have, want in zip(array.shape[::-1], shape[::-1], strict=False)
+        )
+        column = name == "y" and self.flat and len(self) > 1 and array.shape == (len(self), 1)
+        if column or not (fits or (self.flat and len(self) == 1)):
+            raise ValueError(f"{name} has shape {array.shape}, but the predictions have {shape}")
+        if self.flat:
+            return [(self.marginals[0], array)]
+        parts = np.broadcast_to(array, (*array.shape[:-1], count))
+        return list(zip(self.marginals, np.moveaxis(parts, -1, 0), strict=True))

@@ -1,0 +1,98 @@
+"""The shape of the standardised errors: a mixture of fixed Gaussians, with fitted weights.
+
+One family covers skew and heavy tails, has a closed-form CDF, and is too coarse to grow spikes.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+from jaxregress.core import Array, Namespace, xp_numpy
+
+_NEWTON_STEPS = 5  # from within a cell of the grid, these reach float64's precision
+_MAX_ERROR = 1e100  # its square is still finite
+_LEAST_DENSITY = 1e-300
+
+
+class Family(NamedTuple):
+    """The mixture's components, and a grid for integrals and for inverting the CDF."""
+
+    means: np.ndarray  # (components,)
+    sds: np.ndarray
+    nodes: np.ndarray  # (nodes,): the sinh of evenly spaced numbers
+    node_cdfs: np.ndarray  # (nodes, components)
+    node_masses: np.ndarray  # (components, nodes): each component as probabilities on the grid
+
+    @classmethod
+    def of(cls, means: np.ndarray, sds: np.ndarray, nodes: np.ndarray) -> "Family":
+        """The family of these components, with its tables worked out."""
+        z = (nodes[:, None] - means) / sds
+        spacing = np.hypot(nodes, 1)  # the slope of sinh
+        masses = special.softmax(np.log(spacing) - z.T**2 / 2, axis=1)
+        return cls(means, sds, nodes, special.ndtr(z), masses)
+
+    def log_components(self, xp: Namespace, z: Array) -> Array:
+        """Each component's log-density, on a new last axis."""
+        standard = (z[..., None] - self.means) / self.sds
+        return -0.5 * standard**2 - xp.log(self.sds * math.sqrt(2 * math.pi))
+
+
+class Shape(NamedTuple):
+    """A mixture. Any axes of `weights` before the components broadcast against the values."""
+
+    family: Family
+    weights: np.ndarray  # (components,) or (rows, components)
+
+    @property
+    def mean(self) -> Array:
+        """The mixture's mean."""
+        return self.weights @ self.family.means
+
+    @property
+    def variance(self) -> Array:
+        """The mixture's variance."""
+        return self.weights @ (self.family.means**2 + self.family.sds**2) - self.mean**2
+
+    def node_masses(self, rows: slice) -> np.ndarray:
+        """These rows' probabilities on the grid, for expectations of smooth functions."""
+        weights = self.weights if self.weights.ndim == 1 else self.weights[rows]
+        return weights @ self.family.node_masses
+
+    def log_density(self, z: np.ndarray) -> np.ndarray:
+        """The log-density at each error."""
+        terms = self.family.log_components(xp_numpy, np.clip(z, -_MAX_ERROR, _MAX_ERROR))
+        return special.logsumexp(terms + np.log(self.weights), axis=-1)
+
+    def cdf(self, z: np.ndarray) -> np.ndarray:
+        """The probability of each error or less."""
+        each = special.ndtr((z[..., None] - self.family.means) / self.family.sds)
+        return np.minimum(np.vecdot(each, self.weights), 1)
+
+    def quantile(self, q: np.ndarray) -> np.ndarray:
+        """The inverse of `cdf`: bisect over the grid, then polish by Newton's method."""
+        low, high = self._bracket(q)
+        z = (low + high) / 2
+        for _ in range(_NEWTON_STEPS):
+            density = np.vecdot(np.exp(self.family.log_components(xp_numpy, z)), self.weights)
+            z = xp_numpy.clip(z - (self.cdf(z) - q) / (density + _LEAST_DENSITY), low, high)
+        return np.where(q <= 0, -np.inf, np.where(q >= 1, np.inf, z))
+
+    def sample(self, size: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:
+        """Draw errors."""
+        draws = rng.random(size)
+        component = np.zeros(size, np.intp)
+        for threshold in np.moveaxis(self.weights.cumsum(axis=-1), -1, 0)[:-1]:
+            component += draws > threshold
+        return self.family.means[component] + self.family.sds[component] * rng.standard_normal(size)
+
+    def _bracket(self, q: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The neighbouring nodes between which each quantile lies."""
+        nodes = self.family.nodes
+        cell = np.zeros(np.broadcast_shapes(q.shape, self.weights.shape[:-1]), int)
+        for step in 2 ** np.arange(len(nodes).bit_length())[::-1]:
+            further = np.minimum(cell + step, len(nodes) - 2)
+            below = np.vecdot(self.family.node_cdfs[further], self.weights) <= q
+            cell = np.where(below, further, cell)
+        return nodes[cell], nodes[cell + 1]

@@ -1,0 +1,79 @@
+"""Signs that rows are not independent, so that random folds would flatter a model."""
+
+import numpy as np
+import scipy  # its submodules load on first use
+
+from jaxregress.tables.table import Table, is_sorted
+from jaxregress.tabular.fitting.scales import trimmed
+
+_MOSTLY_COPIES = 0.6  # a table is, if at most this share of its rows is distinct
+_TELLING_INPUTS = 0.9  # and if nearly every distinct row has inputs of its own
+_LEAST_ROWS = 30  # fewer distinct rows, or held-out ones, show nothing
+
+_EXACT_FIT = 1e-3  # a mean squared error so small that nothing is left for neighbours to tell
+_SHUFFLED = 0.1  # adjacent targets correlate less than this in a table without order
+_SMOOTH = 0.8  # and more than this in a smooth series, where weaker evidence will do
+_TELLING_IF_SMOOTH = 0.25  # rank correlations between a net's errors and its neighbours' hints
+_TELLING = 0.4
+_STANDARD_ERRORS = 3.5  # by which that correlation must exceed chance
+
+
+def in_date_order(table: Table) -> bool:
+    """Whether some column of dates only rises, or only falls."""
+    for column, kind in zip(table.columns, table.kinds, strict=True):
+        dates = column[~np.isnat(column)] if kind == "date" else column[:0]
+        if len(dates) > 1 and dates[0] != dates[-1] and is_sorted(dates):
+            return True
+    return False
+
+
+def copies(table: Table, y: np.ndarray) -> np.ndarray | None:
+    """Group identical rows, if the table is mostly copies: a copy in training is a leaked answer.
+
+    Rows that repeat only because their inputs take few values are left apart.
+    """
+    most = _MOSTLY_COPIES * len(y)
+    if len(np.unique(y)) > most:
+        return None
+    inputs = np.zeros(len(y), np.int64)
+    for column in table.columns:
+        inputs = _subdivide(inputs, column)
+        if inputs.max() + 1 > most:
+            return None
+    groups = _subdivide(inputs, y)
+    telling = inputs.max() + 1 >= max(_LEAST_ROWS, _TELLING_INPUTS * (groups.max() + 1))
+    return groups if telling else None
+
+
+def neighbours_alike(y: np.ndarray, rows: np.ndarray, predicted: np.ndarray) -> bool:
+    """Whether a net errs in the direction of the adjacent rows' targets, as in a time series.
+
+    A table that is merely sorted, by an input or by its target, is fine in random folds.
+
+    Args:
+        y: All the targets, standardised.
+        rows: The held-out rows.
+        predicted: The net's predictions of those.
+    """
+    inner = (rows > 0) & (rows < len(y) - 1)
+    rows = rows[inner]
+    errors = y[rows] - predicted[inner]
+    if len(rows) < _LEAST_ROWS or is_sorted(y) or np.mean(errors**2) < _EXACT_FIT:
+        return False
+    usual = trimmed(y)
+    smoothness = np.mean((usual[1:] - usual.mean()) * (usual[:-1] - usual.mean())) / usual.var()
+    if smoothness < _SHUFFLED:
+        return False
+    hints = (y[rows - 1] + y[rows + 1]) / 2 - predicted[inner]
+    telling = _TELLING_IF_SMOOTH if smoothness > _SMOOTH else _TELLING
+    chance = _STANDARD_ERRORS / np.sqrt(len(rows))
+    return bool(scipy.stats.spearmanr(hints, errors).statistic > max(telling, chance))
+
+
+def _subdivide(groups: np.ndarray, column: np.ndarray) -> np.ndarray:
+    """Split numbered groups of rows wherever a column differs."""
+    if column.dtype == object:
+        numbers = {value: number for number, value in enumerate(column)}
+        column = np.array([numbers[value] for value in column])
+    codes = np.unique(column, return_inverse=True)[1]
+    return np.unique(groups * len(groups) + codes, return_inverse=True)[1]

@@ -1,0 +1,95 @@
+"""Fit a whole model: check the data, and train an ensemble for each target."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from jax.sharding import Mesh
+
+from jaxregress._runtime import startup
+from jaxregress._runtime.progress import progress_bar
+from jaxregress._runtime.threads import one_blas_thread
+from jaxregress.tables.table import Schema, Table, read, read_targets, read_weights
+from jaxregress.tabular.fitting import folds, selection
+from jaxregress.tabular.fitting.committee import MAX_SEED, Options
+from jaxregress.tabular.model import adaptation
+from jaxregress.tabular.model.adaptation import Labelled
+from jaxregress.tabular.model.fitted import Model, Target
+
+MIN_ROWS = 3  # so that a net which leaves one out still sees a spread
+
+
+def fit_model(
+    X: Any,
+    y: Any,
+    sample_weight: Any,
+    groups: Any,
+    mesh: Mesh | None,
+    *,
+    hidden: Sequence[int],
+    steps: int | None,
+    beta: float,
+    likelihood: str,
+    target_transform: str | None,
+    cv: Any,
+    random_state: Any,
+    progress: bool | None,
+) -> Model:
+    """Takes the arguments of the estimator's `fit`, and then its parameters."""
+    table = read(X)
+    targets, flat = read_targets(y, table.rows)
+    weights = read_weights(sample_weight, table.rows)
+    usable = _usable_rows(targets, weights)
+    plan = folds.planner(cv, X, y, _checked_groups(groups, table.rows))
+    seed = _seed(random_state)
+
+    startup.note_jax_started()
+    fitted = []
+    with (
+        jax.enable_x64(False),
+        one_blas_thread(),
+        progress_bar("Training", selection.MOST_STAGES * len(usable), progress) as advance,
+    ):
+        options = Options(
+            hidden=tuple(map(int, hidden)),
+            steps=steps,
+            beta=float(beta),
+            student_t=likelihood == "student_t",
+            transform=target_transform,
+            mesh=mesh,
+            advance=advance,
+        )
+        for name, column, kept in zip(targets.names, targets.columns, usable, strict=True):
+            rng = np.random.default_rng(seed)
+            data = Labelled(table, column, weights).take(slice(None) if kept.all() else kept)
+            ensemble, held_out = selection.fit_ensemble(data, plan(kept, rng), options, rng)
+            fitted.append(Target(name, ensemble, adaptation.start(ensemble), held_out))
+    schema = Schema(table.names, table.kinds, table.named)
+    return Model(schema, tuple(fitted), flat, float(weights[weights > 0].mean()))
+
+
+def _usable_rows(targets: Table, weights: np.ndarray) -> list[np.ndarray]:
+    """For each target, a mask of the rows that can teach it."""
+    usable = [~np.isnan(column) & (weights > 0) for column in targets.columns]
+    for name, kept in zip(targets.names, usable, strict=True):
+        if kept.sum() < MIN_ROWS:
+            raise ValueError(
+                f"{name} has {kept.sum()} sample(s) that are not NaN and whose weight is not "
+                f"zero; fitting needs at least {MIN_ROWS}"
+            )
+    return usable
+
+
+def _checked_groups(groups: Any, rows: int) -> np.ndarray | None:
+    if groups is not None and np.shape(groups) != (rows,):
+        raise ValueError(f"groups must have shape ({rows},), got {np.shape(groups)}")
+    return None if groups is None else np.asarray(groups)
+
+
+def _seed(random_state: Any) -> int:
+    if isinstance(random_state, np.random.Generator):
+        return int(random_state.integers(MAX_SEED))
+    if not isinstance(random_state, np.random.RandomState):
+        random_state = np.random.RandomState(random_state)
+    return int(random_state.randint(MAX_SEED))

@@ -1,0 +1,41 @@
+"""All that fitting and adapting have learnt."""
+
+from typing import NamedTuple
+
+from jaxregress.tables.table import Schema
+from jaxregress.tabular.model.ensemble import Ensemble
+from jaxregress.tabular.model.tracking import Adaptation
+
+
+class HeldOut(NamedTuple):
+    """Scores on the rows that training held out."""
+
+    folds: str  # how those were chosen
+    rows: int
+    rmse: float
+    nll: float
+    coverage: float  # of 90% intervals
+    width: float
+
+
+class Target(NamedTuple):
+    """One target's model."""
+
+    name: str
+    ensemble: Ensemble
+    adaptation: Adaptation
+    held_out: HeldOut
+
+
+class Model(NamedTuple):
+    """Never changed, only replaced: a refused call leaves no trace."""
+
+    schema: Schema
+    targets: tuple[Target, ...]
+    flat: bool  # whether `y` came as one column, of shape (rows,)
+    mean_weight: float  # of the training rows; later weights are relative to it
+
+    def adapted(self, adaptations: list[Adaptation]) -> "Model":
+        """The model with a new adaptation for each target."""
+        pairs = zip(self.targets, adaptations, strict=True)
+        return self._replace(targets=tuple(t._replace(adaptation=new) for t, new in pairs))

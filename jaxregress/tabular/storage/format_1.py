@@ -1,0 +1,158 @@
+"""Rewrite format 1, which release 0.1 wrote, as format 2.
+
+Format 1 was a dump of that release's classes, and left their constants to the code. So the numbers
+here are that release's, and must never follow today's.
+"""
+
+import math
+import re
+from typing import Any
+
+import numpy as np
+
+from jaxregress.core.adaptive import stored
+from jaxregress.core.migration import Record
+from jaxregress.tabular.storage.records import write_note
+
+_DAY = 86_400e6
+_PERIODS = {"day": _DAY, "week": 7 * _DAY, "year": 365.2425 * _DAY}
+
+
+def migrate(document: Record) -> Record:
+    """The document in format 2."""
+    old = _untagged(document)
+    targets = zip(
+        old["target_names_"], old["ensembles_"], old["adaptations_"], old["held_out_"], strict=True
+    )
+    commands, notes = split_notes(old["notes_"])
+    return {
+        "parameters": old["parameters"],
+        "schema": old["schema_"],
+        "targets": [
+            {
+                "name": name,
+                "ensemble": _ensemble(ensemble),
+                "adaptation": _adaptation(adaptation),
+                "held_out": held_out,
+            }
+            for name, ensemble, adaptation, held_out in targets
+        ],
+        "flat": old["flat_"],
+        "mean_weight": old["mean_weight_"],
+        "commands": commands,
+        "notes": write_note(notes),
+    }
+
+
+def split_notes(notes: Record) -> tuple[Record, Record]:
+    """The commands' record and the user's own notes, which shared one dict."""
+    notes = dict(notes)
+    commands: Record = {"time": None, "missing": (), "styles": (), "last_update": None}
+    if {"time", "missing", "styles"} <= notes.keys() and isinstance(notes["styles"], dict):
+        commands["time"] = notes.pop("time")
+        commands["missing"] = notes.pop("missing")
+        commands["styles"] = tuple(notes.pop("styles").items())
+    if re.fullmatch("[0-9a-f]{64}", str(notes.get("last_update"))):
+        commands["last_update"] = notes.pop("last_update")
+    return commands, notes
+
+
+def family() -> Record:
+    """The mixture's components, and its grid."""
+    centred = [0.35, 0.5, 0.7, 1, 1.4, 2, 3, 5, 10, 25, 60]
+    shifted_means = np.array([0.5, 1, 1.5, 1, 2, 3, 6])
+    shifted_sds = [0.4, 0.4, 0.4, 0.7, 0.7, 1.5, 3]
+    return {
+        "means": np.r_[np.zeros(11), shifted_means, -shifted_means, np.linspace(-2, 2, 21)],
+        "sds": np.r_[centred, shifted_sds, shifted_sds, np.full(21, 0.11)],
+        "nodes": np.sinh(np.linspace(-7, 7, 127)),
+    }
+
+
+def link(offset: float | None) -> Record | None:
+    """The log scale with this offset, if there is one."""
+    return None if offset is None else {"offset": offset, "knee_scales": 3.0, "knee_limit": 4.0}
+
+
+def _untagged(value: Any) -> Any:
+    """Each object had one key, which named its class. Each list stood for a tuple."""
+    if isinstance(value, list):
+        return tuple(map(_untagged, value))
+    if not isinstance(value, dict):
+        return value
+    (fields,) = value.values()
+    return {key: _untagged(item) for key, item in fields.items()}
+
+
+def _ensemble(old: Record) -> Record:
+    target = old["target"]
+    return {
+        "encoder": _encoder(old["encoder"]),
+        "target": {
+            "centre": target["centre"],
+            "scale": target["scale"],
+            "link": link(target["offset"]),
+        },
+        "nets": _nets(old["members"]),
+        "calibration": old["calibration"] | {"floor": 1e-13},
+        "family": family(),
+        "shape_weights": old["shape"],
+        "bias": old["bias"],
+        "mean_limits": [limit if math.isfinite(limit) else None for limit in old["limits"]],
+        "projection": {"kernel": old["basis"][:-1], "bias": old["basis"][-1]},
+    }
+
+
+def _encoder(old: Record) -> Record:
+    scaling = {key: old[key] for key in ("median", "spread", "centre", "scale", "low", "high")}
+    return {
+        "numbers": old["numbers"],
+        "dates": [
+            {"position": position, "periods": [_PERIODS[name] for name in cycles], "decimals": 9}
+            for position, cycles in old["dates"]
+        ],
+        "categories": [_category(category) for category in old["categories"]],
+        "scaling": scaling | {"clock": old["clocks"], "has_gaps": old["gaps"]},
+        "doubt": {"far": 30.0, "late": 0.1, "surprise": 2.0, "most": 2.0},
+        "importance": old["importance"],
+    }
+
+
+def _category(old: Record) -> Record:
+    if old["effects"] is None:
+        return old
+    means, sds = old["effects"].T
+    return old | {"effects": {"means": means, "sds": sds}}
+
+
+def _nets(members: Record) -> Record:
+    """Multiply the gates and the style into the weights, in the float64 in which the nets ran."""
+    params = members["params"]
+    dense = [params[f"Dense_{i}"] for i in range(sum(name.startswith("Dense") for name in params))]
+    gates = 1 + 5 * params["gate"].astype(float)
+    waves = None
+    if "rates" in params:
+        fixed = members["fixed"]
+        low, high = fixed["range"][0]
+        wave_gates = np.tile(gates[:, : len(low)], params["rates"].shape[1] // len(low))
+        heights = 16 * fixed["amplitude"][:, None].astype(float) * wave_gates
+        waves = {
+            "low": low,
+            "high": high,
+            "rates": fixed["frequency"][:, None].astype(float) * params["rates"],
+            "phases": params["phases"],
+            "kernel": heights[:, :, None] * dense.pop(1)["kernel"],
+        }
+    dense[0] = dense[0] | {"kernel": gates[:, :, None] * dense[0]["kernel"]}
+    functions = {"activation": "silu", "wave": "t * (1/2 - |t|)"}
+    return {"functions": functions, "layers": dense, "waves": waves}
+
+
+def _adaptation(old: Record) -> Record:
+    """The rows that waited lay beside the head, as [features, error, precision, weight]."""
+    head = stored.from_format_1(old["head"])
+    if len(waiting := old["waiting"]):
+        head["waiting_features"] = waiting[:, :-3]
+        head["waiting_targets"], head["waiting_precisions"], head["waiting_copies"] = waiting.T[-3:]
+    rules = {"trusted_rows": 200.0, "head_start": 5.0, "shape_rate": 0.002, "shape_return": 0.02}
+    return {"head": head, "shape_weights": old["shape"], "rules": rules}

@@ -1,0 +1,247 @@
+"""Today's format: a writer and a reader for each record of a model file.
+
+The names in these dicts are the format; the classes are free to change. A reader ignores keys that
+it does not know, and reads a key that was added later with `get` and a default.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxregress.core.adaptive import stored
+from jaxregress.core.migration import Record
+from jaxregress.predictive.calibration import Calibration
+from jaxregress.predictive.marginal import LogLink
+from jaxregress.predictive.shapes import Family, Shape
+from jaxregress.tables.table import Schema
+from jaxregress.tabular.model.categories import Category, Effects
+from jaxregress.tabular.model.encoding import Date, Doubt, Encoder, Scaling
+from jaxregress.tabular.model.ensemble import Ensemble
+from jaxregress.tabular.model.fitted import HeldOut, Model, Target
+from jaxregress.tabular.model.network import Dense, Net, Waves
+from jaxregress.tabular.model.targets import TargetScale
+from jaxregress.tabular.model.tracking import Adaptation, Rules
+
+
+class Commands(NamedTuple):
+    """What the command line remembers from one command to the next."""
+
+    time: str | None = None  # the column that orders the rows
+    missing: tuple[str, ...] = ()  # further spellings of a missing value
+    styles: tuple[tuple[str, str], ...] = ()  # the training table's spelling of each column
+    last_update: str | None = None  # a hash of the rows that were learnt last
+
+
+class Contents(NamedTuple):
+    """All that a file holds."""
+
+    parameters: dict[str, Any]  # the constructor's
+    model: Model
+    commands: Commands
+    notes: dict[Any, Any]  # the user's
+
+
+class _Flat(NamedTuple):
+    """A record of arrays and plain values, whose keys are spelt out here."""
+
+    type: Any
+    keys: str
+
+    def write(self, value: Any) -> Record | None:
+        return None if value is None else {key: getattr(value, key) for key in self.keys.split()}
+
+    def read(self, record: Record | None) -> Any:
+        if record is None:
+            return None
+        return self.type(**{key: _tuples(record[key]) for key in self.keys.split()})
+
+
+_CALIBRATION = _Flat(Calibration, "level typical power trust floor low high")
+_COMMANDS = _Flat(Commands, "time missing styles last_update")
+_DATE = _Flat(Date, "position periods decimals")
+_DENSE = _Flat(Dense, "kernel bias")
+_DOUBT = _Flat(Doubt, "far late surprise most")
+_EFFECTS = _Flat(Effects, "means sds")
+_FAMILY = _Flat(Family.of, "means sds nodes")
+_HELD_OUT = _Flat(HeldOut, "folds rows rmse nll coverage width")
+_LINK = _Flat(LogLink, "offset knee_scales knee_limit")
+_RULES = _Flat(Rules, "trusted_rows head_start shape_rate shape_return")
+_SCALING = _Flat(Scaling, "median spread centre scale low high clock has_gaps")
+_SCHEMA = _Flat(Schema, "names kinds named")
+_WAVES = _Flat(Waves, "low high rates phases kernel")
+
+_NET_FUNCTIONS = {"activation": "silu", "wave": "t * (1/2 - |t|)"}
+
+
+def write_contents(contents: Contents) -> Record:
+    """The document of a file."""
+    model = contents.model
+    return {
+        "parameters": contents.parameters,
+        "schema": _SCHEMA.write(model.schema),
+        "targets": [_write_target(target) for target in model.targets],
+        "flat": model.flat,
+        "mean_weight": model.mean_weight,
+        "commands": _COMMANDS.write(contents.commands),
+        "notes": write_note(contents.notes),
+    }
+
+
+def read_contents(record: Record) -> Contents:
+    """The contents of a document in today's format."""
+    model = Model(
+        schema=_SCHEMA.read(record["schema"]),
+        targets=tuple(map(_read_target, record["targets"])),
+        flat=record["flat"],
+        mean_weight=record["mean_weight"],
+    )
+    parameters = {name: _tuples(value) for name, value in record["parameters"].items()}
+    commands = _COMMANDS.read(record["commands"])
+    return Contents(parameters, model, commands, _read_note(record["notes"]))
+
+
+def _write_target(target: Target) -> Record:
+    return {
+        "name": target.name,
+        "ensemble": _write_ensemble(target.ensemble),
+        "adaptation": _write_adaptation(target.adaptation),
+        "held_out": _HELD_OUT.write(target.held_out),
+    }
+
+
+def _read_target(record: Record) -> Target:
+    return Target(
+        name=record["name"],
+        ensemble=_read_ensemble(record["ensemble"]),
+        adaptation=_read_adaptation(record["adaptation"]),
+        held_out=_HELD_OUT.read(record["held_out"]),
+    )
+
+
+def _write_ensemble(ensemble: Ensemble) -> Record:
+    target = ensemble.target
+    limits = ensemble.lowest_mean, ensemble.highest_mean
+    return {
+        "encoder": _write_encoder(ensemble.encoder),
+        "target": {
+            "centre": target.centre,
+            "scale": target.scale,
+            "link": _LINK.write(target.link),
+        },
+        "nets": _write_nets(ensemble.nets),
+        "calibration": _CALIBRATION.write(ensemble.calibration),
+        "family": _FAMILY.write(ensemble.shape.family),
+        "shape_weights": ensemble.shape.weights,
+        "bias": ensemble.bias,
+        "mean_limits": [limit if math.isfinite(limit) else None for limit in limits],
+        "projection": _DENSE.write(ensemble.projection),
+    }
+
+
+def _read_ensemble(record: Record) -> Ensemble:
+    target = record["target"]
+    lowest, highest = record["mean_limits"]
+    return Ensemble(
+        encoder=_read_encoder(record["encoder"]),
+        target=TargetScale(target["centre"], target["scale"], _LINK.read(target["link"])),
+        nets=_read_nets(record["nets"]),
+        calibration=_CALIBRATION.read(record["calibration"]),
+        shape=Shape(_FAMILY.read(record["family"]), record["shape_weights"]),
+        bias=record["bias"],
+        lowest_mean=-math.inf if lowest is None else lowest,
+        highest_mean=math.inf if highest is None else highest,
+        projection=_DENSE.read(record["projection"]),
+    )
+
+
+def _write_nets(nets: Net) -> Record:
+    layers = [_DENSE.write(layer) for layer in nets.layers]
+    return {"functions": _NET_FUNCTIONS, "layers": layers, "waves": _WAVES.write(nets.waves)}
+
+
+def _read_nets(record: Record) -> Net:
+    if record["functions"] != _NET_FUNCTIONS:
+        raise ValueError(f"this model's nets use {record['functions']}. Upgrade jaxregress")
+    return Net(tuple(map(_DENSE.read, record["layers"])), _WAVES.read(record["waves"]))
+
+
+def _write_encoder(encoder: Encoder) -> Record:
+    return {
+        "numbers": encoder.numbers,
+        "dates": [_DATE.write(date) for date in encoder.dates],
+        "categories": [_write_category(category) for category in encoder.categories],
+        "scaling": _SCALING.write(encoder.scaling),
+        "doubt": _DOUBT.write(encoder.doubt),
+        "importance": encoder.importance,
+    }
+
+
+def _read_encoder(record: Record) -> Encoder:
+    return Encoder(
+        numbers=tuple(record["numbers"]),
+        dates=tuple(map(_DATE.read, record["dates"])),
+        categories=tuple(map(_read_category, record["categories"])),
+        scaling=_SCALING.read(record["scaling"]),
+        doubt=_DOUBT.read(record["doubt"]),
+        importance=record["importance"],
+    )
+
+
+def _write_category(category: Category) -> Record:
+    return {
+        "position": category.position,
+        "levels": category.levels,
+        "indicators": category.indicators,
+        "closed": category.closed,
+        "effects": _EFFECTS.write(category.effects),
+    }
+
+
+def _read_category(record: Record) -> Category:
+    return Category(
+        position=record["position"],
+        levels=tuple(record["levels"]),
+        indicators=record["indicators"],
+        closed=record["closed"],
+        effects=_EFFECTS.read(record["effects"]),
+    )
+
+
+def _write_adaptation(adaptation: Adaptation) -> Record:
+    head = {name: np.asarray(array) for name, array in stored.write(adaptation.head).items()}
+    rules = _RULES.write(adaptation.rules)
+    return {"head": head, "shape_weights": adaptation.shape_weights, "rules": rules}
+
+
+def _read_adaptation(record: Record) -> Adaptation:
+    head = stored.read(record["head"])
+    return Adaptation(head, record["shape_weights"], _RULES.read(record["rules"]))
+
+
+def write_note(value: Any) -> Any:
+    """One of the user's values. Containers are tagged, so that each comes back as it was."""
+    if isinstance(value, dict):
+        return {"dict": [[write_note(key), write_note(item)] for key, item in value.items()]}
+    if isinstance(value, list | tuple):
+        return {"list" if isinstance(value, list) else "tuple": list(map(write_note, value))}
+    numeric = isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biuf"
+    if numeric or value is None or isinstance(value, str | int | float):
+        return value
+    raise TypeError(
+        f"notes_ holds a {type(value).__name__}; a model file keeps only text, numbers, None, "
+        "arrays of numbers, and lists, tuples and dicts of those"
+    )
+
+
+def _read_note(value: Any) -> Any:
+    if not isinstance(value, dict):
+        return value
+    ((kind, items),) = value.items()
+    if kind == "dict":
+        return {_read_note(key): _read_note(item) for key, item in items}
+    return {"list": list, "tuple": tuple}[kind](map(_read_note, items))
+
+
+def _tuples(value: Any) -> Any:
+    return tuple(map(_tuples, value)) if isinstance(value, list | tuple) else value
