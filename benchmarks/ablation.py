@@ -49,7 +49,9 @@ def scores(jobs):
     start = time.perf_counter()
 
     def nll(X, y, new, actual):
-        return -HeteroscedasticRegressor().fit(X, y).predict_distribution(new).log_prob(actual).mean()
+        return (
+            -HeteroscedasticRegressor().fit(X, y).predict_distribution(new).log_prob(actual).mean()
+        )
 
     means = [np.mean([nll(*split) for split in splits]) for splits in jobs.values()]
     return np.array(means), time.perf_counter() - start

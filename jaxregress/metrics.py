@@ -225,7 +225,7 @@ def _errors(
 
 
 def _namespace(*arrays: object) -> Any:
-    return np if place([unlisted(array) for array in arrays]) is Place.HOST else _jax().numpy
+    return np if place(arrays) is Place.HOST else _jax().numpy
 
 
 def _special(xp: Any) -> Any:

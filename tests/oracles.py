@@ -82,3 +82,15 @@ def cars(rows, seed=0):
     y = -table.weight / 200 + 2 * (table.origin == "japan") - table.turbo + 5
     table.loc[rng.random(rows) < 0.1, "power"] = np.nan
     return table, (y + 0.5 * rng.normal(size=rows)).round(3).rename("economy")
+
+
+def kalman_filter(design, y, precisions, covariance, transition, process_noise):
+    """The textbook filter, from a mean of 0: each row's one-step mean and its variance."""
+    mean, moments = np.zeros(len(covariance)), []
+    for h, target, precision in zip(design, y, precisions, strict=True):
+        moments.append((h @ mean, h @ covariance @ h))
+        gain = covariance @ h / (h @ covariance @ h + 1 / precision)
+        mean = transition @ (mean + gain * (target - h @ mean))
+        covariance = (np.eye(len(h)) - np.outer(gain, h)) @ covariance
+        covariance = transition @ covariance @ transition.T + process_noise
+    return np.transpose(moments)

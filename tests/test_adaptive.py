@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+from itertools import pairwise
 
 import jax
 import numpy as np
@@ -9,10 +10,12 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from oracles import linear
+from oracles import kalman_filter, linear
 from scipy import stats
 
 from jaxregress import streaming
+from jaxregress.core import adaptive, xp_numpy
+from jaxregress.core.adaptive.state import BANK, CONSTANTS, Bank
 from torch_compat.test_time import AdaptiveBayesianHead, SupportsPredictiveBatch
 
 
@@ -176,3 +179,54 @@ def test_bad_input_is_refused_and_changes_nothing():
         streaming.predict(streaming.init(3), x)
     with pytest.raises(RuntimeError, match="size mismatch"):
         AdaptiveBayesianHead(5).load_state_dict(head.state_dict())
+
+
+@pytest.mark.parametrize("number", [0, 2, 5, 8])
+def test_each_filter_is_a_textbook_kalman_filter(number, rng):
+    """With one filter there is no blend, and with inputs of known size its steps are constant."""
+    prior, step, swing, persistence = (column[number] for column in BANK)
+    x, w = rng.normal(size=(80, 3)), rng.uniform(0.5, 2, 80)
+    y = x @ [1, -2, 0.5] + rng.normal(size=80)
+    shares = np.array([1 / 3, 1 / 3, 1 / 3, 1])
+    start = np.diag([*(prior * shares), swing])
+    bank = Bank(*([value] for value in (prior, step, swing, persistence)))
+    state = adaptive.init(3, 0, bank, CONSTANTS._replace(max_surprise=1e9))
+    state = state._replace(covariance=start[None], active=np.full(4, 1e15))
+    _, got, _ = adaptive.stream(xp_numpy, state, adaptive.Observations(x, y, w, np.ones(80)), 80)
+
+    mean, variance = kalman_filter(
+        np.column_stack([x, np.ones(80), w**-0.5]),
+        y,
+        w,
+        start,
+        transition=np.diag([1, 1, 1, 1, persistence]),
+        process_noise=np.diag([*(step * shares), swing * (1 - persistence**2)]),
+    )
+    np.testing.assert_allclose(got.mean, mean, atol=1e-8)
+    noise = got.aleatoric_variance * w
+    np.testing.assert_allclose(got.epistemic_variance / noise, variance, rtol=1e-7, atol=1e-10)
+
+
+@given(st.lists(st.integers(0, 40), max_size=3))
+def test_a_delayed_stream_may_be_cut_anywhere(cuts):
+    x, y = (array.astype(float) for array in linear(40, 3))
+    whole, _ = with_torch(x, y, delay=5)
+    head = AdaptiveBayesianHead(3, delay=5).double()
+    with jax.enable_x64(True):
+        state = streaming.init(3, delay=5)
+        for a, b in pairwise([0, *sorted(cuts), 40]):
+            state, predicted = streaming.stream(state, x[a:b], y[a:b])
+            np.testing.assert_allclose(predicted.mean, whole[a:b], atol=1e-7)
+            np.testing.assert_allclose(head.stream(x[a:b], y[a:b]).mean, whole[a:b], atol=1e-9)
+        assert state.rows == head.rows_seen == 35
+        assert streaming.update(state, x[:1], y[:1]).rows == 41
+    assert head.partial_fit(x[:1], y[:1]).rows_seen == 41
+
+
+def test_a_delayed_stream_does_not_compile_for_each_length(compilations):
+    x, y = linear(64, 3)
+    state, _ = streaming.stream(streaming.init(3, delay=4), x, y)
+    compilations.clear()
+    for rows in range(17, 64, 9):
+        state, _ = streaming.stream(state, x[:rows], y[:rows])
+    assert not compilations

@@ -40,13 +40,15 @@ def test_stream_matches_refitting_at_every_row(forgetting, forget_prior, sds, st
     assert_allclose(state.count, np.sum(forgetting ** np.arange(301)), rtol=1e-4)
 
 
-def test_a_vague_prior_and_offset_features():
-    x, y = linear(200, 5, offset=1e3)
+@pytest.mark.parametrize(("offset", "sds"), [(0, 2e-4), (10, 2e-3), (1e3, 0.05)])
+def test_a_vague_prior_and_offset_features(offset, sds):
+    """Rounding grows with the offset: at 1,000, float32 resolves a feature to 6e-5 of its sd."""
+    x, y = linear(200, 5, offset=offset)
     options = {"prior_precision": 0.01, "noise_variance": 0.01}
     _, got = blr.stream(blr.init(5, **options), x, y)
-    for t in (1, 7, 20, 40, 199):
+    for t in range(1, 200):
         exact = ExactHead(x[:t], y[:t], **options).predict(x[[t]])
-        assert_predicts_like((got.mean[t : t + 1], got.std[t : t + 1]), exact, 0.1)
+        assert_predicts_like((got.mean[t : t + 1], got.std[t : t + 1]), exact, sds, sds / 3)
 
 
 @pytest.mark.parametrize("forgetting", [1.0, 0.99])

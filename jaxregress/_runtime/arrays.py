@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 _SMALL_ROWS = 4096  # up to here, a trip from JAX through NumPy costs next to nothing
+_PLAIN = np.ndarray, float  # quicker to rule out than to ask JAX about
 
 
 class Place(enum.IntEnum):
@@ -24,7 +25,7 @@ def place(tree: Any) -> Place:
     jax = sys.modules.get("jax")
     hardest = Place.HOST
     for leaf in jax.tree.leaves(tree) if jax else ():
-        if jax and isinstance(leaf, jax.Array):
+        if jax and type(leaf) not in _PLAIN and isinstance(leaf, jax.Array):
             if isinstance(leaf, jax.core.Tracer):
                 return Place.TRACED
             hardest = max(hardest, _concrete_place(leaf))

@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
-from typing import Any, TypeVar
+from typing import TypeVar
 
-from threadpoolctl import ThreadpoolController
+from threadpoolctl import LibController, ThreadpoolController
 
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
@@ -26,7 +26,7 @@ class _BlasLimit:
     def __init__(self) -> None:
         self.lock = threading.Lock()
         self.users = 0
-        self.limiter: Any = None
+        self.before: dict[LibController, int] = {}
 
 
 @cache
@@ -36,9 +36,9 @@ def _blas_limit(process: int) -> _BlasLimit:
 
 
 @cache
-def _blas(scipy_is_loaded: bool) -> ThreadpoolController:
+def _blas(scipy_is_loaded: bool) -> list[LibController]:
     """Finding the libraries takes milliseconds, so it is repeated only once SciPy's has come."""
-    return ThreadpoolController().select(user_api="blas")
+    return ThreadpoolController().select(user_api="blas").lib_controllers
 
 
 @contextmanager
@@ -47,7 +47,9 @@ def one_blas_thread() -> Iterator[None]:
     limit = _blas_limit(os.getpid())
     with limit.lock:
         if not limit.users:
-            limit.limiter = _blas("scipy.linalg" in sys.modules).limit(limits=1)
+            limit.before = {lib: lib.num_threads for lib in _blas("scipy.linalg" in sys.modules)}
+            for library in limit.before:
+                library.set_num_threads(1)
         limit.users += 1
     try:
         yield
@@ -55,7 +57,8 @@ def one_blas_thread() -> Iterator[None]:
         with limit.lock:
             limit.users -= 1
             if not limit.users:
-                limit.limiter.restore_original_limits()
+                for library, threads in limit.before.items():
+                    library.set_num_threads(threads)
 
 
 def map_on_cores(function: Callable[[_Item], _Result], items: Sequence[_Item]) -> list[_Result]:

@@ -53,7 +53,7 @@ def positions(array: Array) -> Array:
 
 
 def scan(step: Callable[[Any, Any], Any], carry: Any, length: int) -> Any:
-    return jax.lax.scan(step, carry, jnp.arange(length))
+    return jax.lax.scan(step, carry, jnp.arange(length, dtype=jnp.uint32))  # never wraps around
 
 
 def squared_norm(rows: Array) -> Array:

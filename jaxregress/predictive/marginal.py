@@ -7,9 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxregress.core import sizes
-from jaxregress.predictive.shapes import Shape
-
-_CHUNK_ROWS = 1024  # keeps the quadrature in the cache
+from jaxregress.predictive.shapes import CHUNK_ROWS, Shape
 
 
 class LogLink(NamedTuple):
@@ -75,8 +73,8 @@ class Marginal:
             return MeanAndVariance(mean, self.scale**2 * self.shape.variance)
         mean, variance = np.empty((2, len(self.location)))
         nodes = self.shape.family.nodes
-        for rows in sizes.chunks(len(mean), _CHUNK_ROWS):
-            masses = self.shape.node_masses(rows)
+        for rows in sizes.chunks(len(mean), CHUNK_ROWS):
+            masses = self.shape.take(rows).node_masses
             y = self._from_error(self.location[rows, None], self.scale[rows, None], nodes)
             mean[rows] = np.vecdot(y, masses)
             variance[rows] = np.vecdot((y - mean[rows, None]) ** 2, masses)

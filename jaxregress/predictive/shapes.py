@@ -9,7 +9,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from jaxregress.core import Array, Namespace, xp_numpy
+from jaxregress.core import Array, Namespace, sizes, xp_numpy
+
+CHUNK_ROWS = 1024  # keeps an array over rows and components in the cache
 
 _NEWTON_STEPS = 5  # from within a cell of the grid, these reach float64's precision
 _MAX_ERROR = 1e100  # its square is still finite
@@ -55,13 +57,21 @@ class Shape(NamedTuple):
         """The mixture's variance."""
         return self.weights @ (self.family.means**2 + self.family.sds**2) - self.mean**2
 
-    def node_masses(self, rows: slice) -> np.ndarray:
-        """These rows' probabilities on the grid, for expectations of smooth functions."""
-        weights = self.weights if self.weights.ndim == 1 else self.weights[rows]
-        return weights @ self.family.node_masses
+    @property
+    def node_masses(self) -> np.ndarray:
+        """Probabilities on the grid, for expectations of smooth functions."""
+        return self.weights @ self.family.node_masses
+
+    def take(self, rows: slice) -> "Shape":
+        """The shape of some of the rows."""
+        shared = self.weights.ndim == 1 or len(self.weights) == 1
+        return self if shared else Shape(self.family, self.weights[rows])
 
     def log_density(self, z: np.ndarray) -> np.ndarray:
         """The log-density at each error."""
+        if z.ndim == 1 and len(z) > CHUNK_ROWS:
+            chunks = sizes.chunks(len(z), CHUNK_ROWS)
+            return np.concatenate([self.take(rows).log_density(z[rows]) for rows in chunks])
         terms = self.family.log_components(xp_numpy, np.clip(z, -_MAX_ERROR, _MAX_ERROR))
         return special.logsumexp(terms + np.log(self.weights), axis=-1)
 

@@ -81,8 +81,7 @@ def _learn_all(xp: Namespace, state: State, rows: Observations) -> tuple[State, 
 def _learn_if(
     xp: Namespace, flag: Array, state: State, rows: Observations, t: Array
 ) -> tuple[State, Array]:
+    row = Observations(*(array[t] for array in rows))
     return xp.cond(
-        flag,
-        lambda: filters.learn(xp, state, Observations(*(array[t] for array in rows))),
-        lambda: (state, math.nan * state.hits),
+        flag, lambda: filters.learn(xp, state, row), lambda: (state, math.nan * state.hits)
     )

@@ -18,7 +18,7 @@ from jaxregress.tabular.model.encoding import Encoder
 from jaxregress.tabular.model.network import Dense, Net, Waves
 from jaxregress.tabular.model.targets import TargetScale
 
-_PIECE_ROWS = 2**15  # at most this many rows are encoded at a time,
+_PIECE_ROWS = 2**14  # at most this many rows are encoded at a time,
 _PIECE_CELLS = 2**23  # and this many inputs
 _COMPILED_ROWS = 4096  # on this many, JAX is worth compiling for, if it is running anyway
 _TILE_ROWS = 80  # keeps all the nets' activations in the cache
