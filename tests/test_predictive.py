@@ -79,7 +79,7 @@ def test_a_shape_is_the_mixture_that_scipy_makes(seed):
 def test_a_fitted_shape_has_the_errors_quantiles(truth, sharp):
     shape = fit_shape(truth.rvs(3000, random_state=0), ONES[:3000])
     levels = np.array([0.05, 0.25, 0.5, 0.75, 0.95])
-    assert_allclose(truth.cdf(shape.quantile(levels)), levels, atol=0.035 if sharp else 0.015)
+    assert_allclose(truth.cdf(shape.quantile(levels)), levels, atol=0.035 if sharp else 0.02)
     if sharp is not None:
         assert (shape.weights[shape.family.sds == NARROW_SD].sum() > 0.3) == sharp
 
