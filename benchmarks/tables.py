@@ -67,8 +67,8 @@ def made_splits(make, rows, seeds=range(100, 103)):
         yield X[:rows], np.asarray(y[:rows]), X[rows:], np.asarray(y[rows:])
 
 
-def real_splits(path, target):
-    X = pd.read_csv(path).dropna(subset=target)
+def folds_of(table, target):
+    X = table.dropna(subset=target)
     y = X.pop(target).to_numpy(float)
     for train, test in KFold(5, shuffle=True, random_state=0).split(X):
         yield X.iloc[train], y[train], X.iloc[test], y[test]
@@ -98,7 +98,9 @@ def outliers():
 
 
 def main(folder):
-    jobs = {name: list(real_splits(folder / f"{name}.csv", y)) for name, y in REAL.items()}
+    jobs = {
+        name: list(folds_of(pd.read_csv(folder / f"{name}.csv"), y)) for name, y in REAL.items()
+    }
     jobs |= {name: list(made_splits(*recipe)) for name, recipe in MADE.items()}
     header("Table", *(f"NLL: {method}" for method in METHODS), "Our 90% coverage")
     for name, splits in jobs.items():

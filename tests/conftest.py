@@ -37,16 +37,21 @@ def compilations():
 
 @pytest.fixture
 def command(capsys, monkeypatch):
-    """Run `jaxregress` in this process; return its output, or its error if `fails`."""
+    """Run `jaxregress` in this process; return its output, or its error if `fails`.
+
+    With `warns`, return both its output and what it said on standard error.
+    """
     monkeypatch.setattr(cli.cache, "enable", lambda: None)
 
-    def run(*arguments, fails=False):
+    def run(*arguments, fails=False, warns=False):
         try:
             status = cli.main(list(map(str, arguments)))
         except SystemExit as stop:
             status = stop.code
         printed = capsys.readouterr()
-        assert bool(status) == fails, printed.err
+        assert fails in (None, bool(status)), printed.err
+        if warns:
+            return printed
         assert printed.err.count("\n") == fails
         return printed.err if fails else printed.out
 

@@ -9,12 +9,13 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import openpyxl
 import pandas as pd
 import pytest
 from oracles import cars
 
-from jaxregress import HeteroscedasticRegressor
-from jaxregress.tables import reading
+from jaxregress import HeteroscedasticRegressor, cli
+from jaxregress.tables.files import delimited, sheet
 
 TABLE, Y = cars(300)
 NEW, NEW_Y = cars(400, seed=1)
@@ -77,8 +78,8 @@ def test_fit_by_time_with_two_targets(command):
 @pytest.mark.parametrize("source", ["csv", "parquet"])
 @pytest.mark.parametrize("out", ["csv", "TSV", "parquet"])
 def test_predict_keeps_the_table(command, trained, source, out, monkeypatch):
-    monkeypatch.setattr(reading, "BLOCK_BYTES", 4096)
-    monkeypatch.setattr(reading, "BATCH_CELLS", 1000)
+    monkeypatch.setattr(delimited, "BLOCK_BYTES", 4096)
+    monkeypatch.setattr(sheet, "BATCH_CELLS", 1000)
     table = NEW[NEW.columns[::-1]].assign(code="007", text='a,"b"\nc')
     getattr(table, f"to_{source}")(f"in.{source}", index=False)
     command("predict", "model", f"in.{source}", "--coverage", 0.5, "--out", f"out.{out}")
@@ -100,11 +101,11 @@ def test_text_never_becomes_a_formula(command):
 
 
 def test_a_late_bad_cell_leaves_the_old_output(command, monkeypatch):
-    monkeypatch.setattr(reading, "BLOCK_BYTES", 4096)
+    monkeypatch.setattr(delimited, "BLOCK_BYTES", 4096)
     write("in.csv", NEW.assign(weight=[*NEW.weight[:-1], "heavy"]))
     Path("out.csv").write_text("old")
     error = command("predict", "model", "in.csv", "--out", "out.csv", fails=True)
-    assert "data row 400 has 'heavy'" in error
+    assert "line 401 has 'heavy'" in error
     assert Path("out.csv").read_text() == "old"
     assert not list(Path().glob(".*"))
 
@@ -200,7 +201,7 @@ def test_compare_without_a_table(command):
         ("fit train.csv --target economy --out nowhere/x", "no folder"),
         ("fit *.csv --target economy --out x", "*.csv: No such file"),
         ("predict model new.csv --out link.csv", "is an input"),
-        ("predict model new.csv --out out.xlsx", "end it in .csv"),
+        ("predict model new.csv --out out.doc", "end it in .csv"),
         ("predict model new.csv --coverage 90", "0.9 means 90%"),
         ("predict new.csv model", "not a jaxregress model"),
         ("update model new.csv --out new.csv", "is an input"),
@@ -217,3 +218,73 @@ def test_mistakes_get_one_line(command, line, message):
 def test_help_and_version(command):
     assert "jaxregress fit cars.csv" in command("fit", "--help")
     assert command("--version").startswith("jaxregress 0.")
+
+
+def test_predict_accounts_for_every_line(command):
+    lines = Path("new.csv").read_text(encoding="utf-8").splitlines()
+    lines[5:5] = ["# checked, twice", ",,,,,"]
+    Path("in.csv").write_text("\n".join(["Cars", *lines, "Total,9,,,,9"]), encoding="utf-8")
+    printed = command("predict", "model", "in.csv", warns=True)
+    assert printed.out == command("predict", "model", "new.csv")
+    for said in ("(a title): line 1", "(a comment): line 7", "(empty): line 8", "total): line 405"):
+        assert said in printed.err
+
+
+def test_a_known_level_is_never_taken_for_a_total(command):
+    table = pd.DataFrame({"grade": ["Good", "Poor", "Average"] * 30, "size": np.arange(90.0)})
+    HeteroscedasticRegressor(steps=20).fit(table, table["size"]).save("graded")
+    assert "Average" in command("predict", "graded", write("in.csv", table[:3]))
+
+
+def test_predicts_output_reads_back(command):
+    HeteroscedasticRegressor(steps=600).fit(TABLE.replace("usa", "-5 zone"), Y).save("signed")
+    write("in.csv", NEW.replace("usa", "-5 zone"), NEW_Y, na_rep="--")
+    command("predict", "signed", "in.csv", "--out", "out.csv")
+    assert "'--" in Path("out.csv").read_text(encoding="utf-8")
+    assert command("evaluate", "signed", "out.csv") == command("evaluate", "signed", "in.csv")
+
+
+@pytest.mark.parametrize("source", ["in.csv", "in.xlsx"])
+def test_a_workbook_keeps_text_as_text(command, trained, source):
+    texts = ["=1+1", "007", "http://example.com", "1.10", "{=A1}"]
+    table = NEW[:5].assign(text=texts)
+    if source == "in.csv":
+        write(source, table)
+    else:
+        with pd.ExcelWriter(source, "openpyxl") as writer:
+            table.to_excel(writer, index=False)
+            writer.book.active["F2"].data_type = "s"
+    command("predict", "model", source, "--out", "out.xlsx")
+    header, *rows = openpyxl.load_workbook("out.xlsx").active.iter_rows()
+    assert [cell.value for cell in header] == [*table, *ADDED]
+    assert [(r[5].value, r[5].data_type, r[5].hyperlink) for r in rows] == [
+        (t, "s", None) for t in texts
+    ]
+    assert [row[0].value for row in rows] == list(table.weight)
+    np.testing.assert_allclose(
+        [[c.value for c in row[6:]] for row in rows], expected(trained, table)
+    )
+    again = pd.read_csv(io.StringIO(command("predict", "model", "out.xlsx")))
+    np.testing.assert_allclose(again["predicted_mean"], again["mean"])
+
+
+def test_the_users_notes_are_theirs_alone(command):
+    model = HeteroscedasticRegressor.load("model")
+    model.notes_ = notes = {"time": "10:00", "missing": 3, "last_update": "Monday"}
+    model.save("model")
+    command("evaluate", "model", "new.csv")
+    command("update", "model", "new.csv")
+    assert HeteroscedasticRegressor.load("model").notes_ == notes
+
+
+def test_reports_suit_any_console(command, monkeypatch):
+    write("in.csv", NEW.assign(town=["Łódź", "東京"] * 200), NEW_Y)
+    line = ["evaluate", "model", "in.csv", "--by", "town"]
+    rows = command(*line).splitlines()[-2:]
+    assert rows[0].index("200") == rows[1].index("200") + 2  # each of these signs takes two places
+    with monkeypatch.context() as patch:
+        patch.setattr(sys, "stdout", console := io.TextIOWrapper(io.BytesIO(), "cp1252"))
+        patch.setattr(sys, "stderr", None)
+        HeteroscedasticRegressor(steps=20).fit(TABLE, Y)
+        assert cli.main(line) == 0
+    assert b"\\u0142\xf3d" in console.buffer.getvalue()

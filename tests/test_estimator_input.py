@@ -10,6 +10,8 @@ from oracles import cars
 
 from jaxregress import HeteroscedasticRegressor
 
+pytestmark = pytest.mark.filterwarnings("ignore:these columns are left out")
+
 TABLE, Y = cars(500)
 NEW, NEW_Y = cars(500, seed=1)
 
@@ -45,7 +47,8 @@ FORMS = {
     "array": lambda t: t.to_numpy(),
     "lists": lambda t: t.to_numpy().tolist(),
     "iso dates": lambda t: t.astype({"sold": str}),
-    "time zone": lambda t: t.assign(sold=t.sold.dt.tz_localize("UTC").dt.tz_convert("Asia/Tokyo")),
+    "utc": lambda t: t.assign(sold=t.sold.dt.tz_localize("UTC")),
+    "text": lambda t: t.astype(str),
     "letter case": lambda t: t.assign(origin=" " + t.origin.str.upper()).rename(columns=str.title),
 }
 
@@ -134,7 +137,8 @@ def test_no_rows(model):
     ("x", "y", "options", "message"),
     [
         (TABLE.assign(power=np.inf), Y, {}, "'power' has an infinity in row 0"),
-        (TABLE.assign(power=[1.5, "?"] * 250), Y, {}, "'power' holds float and str"),
+        (TABLE.assign(weight=[*TABLE.weight[1:], "heavy"]), Y, {}, "'weight'.*row 499 has 'heavy'"),
+        (TABLE.assign(power=[1.5, {}] * 250), Y, {}, "'power' holds a dict"),
         (TABLE, Y[:-1], {}, "500 rows but y has 499"),
         (TABLE, TABLE.origin, {}, "y must hold numbers"),
         (TABLE, Y * np.nan, {}, "0 sample"),
@@ -151,5 +155,5 @@ def test_bad_input_is_named(x, y, options, message):
 
 
 def test_text_in_a_number_column_is_named(model):
-    with pytest.raises(ValueError, match=r"'weight' held numbers.*'heavy'"):
+    with pytest.raises(ValueError, match=r"'weight' holds numbers.*'heavy'"):
         model.predict(NEW.assign(weight="heavy"))

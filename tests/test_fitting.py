@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
 from jaxregress import HeteroscedasticRegressor
-from jaxregress.tables.table import read
+from jaxregress.tables.frames import infer as read
 from jaxregress.tabular.fitting import assembly, committee, folds, order, scales, selection
 from jaxregress.tabular.fitting.committee import Committee
 from jaxregress.tabular.fitting.inputs import fit_encoder

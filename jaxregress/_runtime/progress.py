@@ -15,7 +15,9 @@ def progress_bar(label: str, total: int, show: bool | None) -> Iterator[Callable
 
     With `show=None` the bar appears only in a terminal or notebook, and only after two seconds.
     """
-    watched = sys.stderr.isatty() or "ipykernel" in sys.modules
+    if sys.stderr is None:  # a program without a console
+        show = False
+    watched = show is None and (sys.stderr.isatty() or "ipykernel" in sys.modules)
     appears = time.monotonic() + (0.0 if show else PATIENCE_SECONDS)
     done = 0
     bar: Any = None
@@ -24,7 +26,7 @@ def progress_bar(label: str, total: int, show: bool | None) -> Iterator[Callable
         def advance() -> None:
             nonlocal done, bar
             done += 1
-            if bar is None and (watched if show is None else show) and time.monotonic() >= appears:
+            if bar is None and (watched or show) and time.monotonic() >= appears:
                 from rich.console import Console  # slow to import, and short work never needs it
                 from rich.progress import Progress
 

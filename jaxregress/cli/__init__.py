@@ -5,6 +5,7 @@ import importlib
 import os
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 from types import ModuleType
 
 from jaxregress.cli import arguments, cache
@@ -24,7 +25,19 @@ def _load(command: str) -> ModuleType:
         gc.enable()
 
 
+def _prepare_streams() -> None:
+    """A program without a console has no streams, and a redirected one may lack some letters."""
+    for name in ("stdout", "stderr"):
+        stream = getattr(sys, name)
+        if stream is None:
+            setattr(sys, name, Path(os.devnull).open("w", encoding="utf-8"))  # noqa: SIM115
+        elif hasattr(stream, "reconfigure"):
+            stream.reconfigure(errors="backslashreplace")
+
+
 def main(argv: Sequence[str] | None = None) -> int:
+    """Run a command, and return its exit status."""
+    _prepare_streams()
     options = arguments.parser().parse_args(argv)
     try:
         _load(options.command).run(options)

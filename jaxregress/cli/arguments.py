@@ -36,7 +36,8 @@ def parser() -> argparse.ArgumentParser:
     top = _Parser(
         [examples[0] for examples in _EXAMPLES.values()],
         prog="jaxregress",
-        description="Honest error bars for regression. Tables are CSV, TSV or Parquet.",
+        description="Honest error bars for regression. Tables are CSV, TSV, Excel, Parquet "
+        "or JSON Lines, packed or not; - is standard input.",
     )
     top.add_argument(
         "--version", action="version", version=f"jaxregress {metadata.version('jaxregress')}"
@@ -54,6 +55,7 @@ def parser() -> argparse.ArgumentParser:
         if name != "predict":
             sub.add_argument("--json", action="store_true", help="print the figures as JSON")
         add = sub.add_argument_group("reading the table").add_argument
+        add("--sheet", metavar="NAME", help="the sheet of a workbook, by its name or number")
         add("--decimal", choices=["point", "comma"], help="the decimal mark, if it is ambiguous")
         add("--dates", choices=["dmy", "mdy", "ymd"], help="the order in dates, if it is ambiguous")
         add("--missing", **_many("WORD"), help="further spellings of a missing value")
@@ -87,7 +89,12 @@ def parser() -> argparse.ArgumentParser:
 
     add = command("predict", "Add the columns mean, std, lower and upper to a table.").add_argument
     add("--coverage", type=float, default=0.9, help="of the interval (default: 0.9)")
-    add("--out", type=Path, metavar="FILE", help=".csv, .tsv or .parquet (default: print CSV)")
+    add(
+        "--out",
+        type=Path,
+        metavar="FILE",
+        help=".csv, .tsv, .xlsx or .parquet (default: print CSV)",
+    )
 
     add = command("evaluate", "Score a model on rows whose targets are known.").add_argument
     add("--by", metavar="COLUMN", help="also score each group of this column")

@@ -2,7 +2,7 @@
 
 from argparse import Namespace
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,6 +16,20 @@ METRICS = {"nll": "NLL", "rmse": "RMSE", "crps": "CRPS", "coverage": "90% covera
 FOLDS = 5
 MIN_ROWS = 10
 CROSS_VALIDATED_ROWS = 2000  # up to here, one split would say more about itself than about beta
+_EPOCHS = 3, 80  # the least and the most; between them, a run visits about this many rows:
+_ROW_VISITS = 2_400_000
+_FAN_ROWS = 2000
+_FAN_TRAINING_ROWS = 1500
+
+
+class _Problem(NamedTuple):
+    """Standardised rows, and their folds."""
+
+    x: np.ndarray
+    y: np.ndarray
+    splits: list[Any]
+    scales: Any  # for each fold, the target's units in one of `y`
+    counts: dict[str, Any]  # for the report
 
 
 def run(options: Namespace) -> None:
@@ -23,8 +37,8 @@ def run(options: Namespace) -> None:
     checks.count("--seeds", options.seeds, maximum=100_000)
     if (options.table is None) != (options.target is None):
         raise ValueError("give a table and --target together, or neither")
-    x, y, splits, scales, sizes = _fan() if options.table is None else _table(options)
-    enough = min(80, max(3, 2_400_000 // len(splits[0][0])))
+    x, y, splits, scales, counts = _fan() if options.table is None else _table(options)
+    enough = int(np.clip(_ROW_VISITS // len(splits[0][0]), *_EPOCHS))
     epochs = enough if options.epochs is None else options.epochs
     grid = {"seeds": range(options.seeds), "betas": options.betas, "epochs": epochs}
     if len(splits) == 1:
@@ -37,7 +51,7 @@ def run(options: Namespace) -> None:
     scores = {name: runs.metrics[name].astype(float) for name in METRICS}
     scores |= {name: scales * scores[name] for name in ("rmse", "crps")}
     runs = replace(runs, metrics=scores | {"nll": scores["nll"] + np.log(scales)})
-    report = sizes | {"folds": len(splits), "seeds": options.seeds, "epochs": epochs}
+    report = counts | {"folds": len(splits), "seeds": options.seeds, "epochs": epochs}
     report |= _figures(runs)
     (output.print_json if options.json else _print)(report)
     if options.plot:
@@ -48,15 +62,16 @@ def run(options: Namespace) -> None:
                 plots.paired_differences(runs, metric, ax=ax)
 
 
-def _fan() -> tuple[Any, ...]:
+def _fan() -> _Problem:
     """y = 2x, with noise that grows away from x = 0."""
     rng = np.random.default_rng(0)
-    x = rng.uniform(-2, 2, (2000, 1))
+    x = rng.uniform(-2, 2, (_FAN_ROWS, 1))
     y = 2 * x + (0.15 + 0.45 * abs(x)) * rng.normal(size=x.shape)
-    return x, y, [np.split(np.arange(2000), [1500])], [1.0], {"rows": 2000, "left_out": {}}
+    counts = {"rows": len(x), "left_out": {}, "left_out_at": {}}
+    return _Problem(x, y, [np.split(np.arange(len(x)), [_FAN_TRAINING_ROWS])], [1.0], counts)
 
 
-def _table(options: Namespace) -> tuple[Any, ...]:
+def _table(options: Namespace) -> _Problem:
     """A copy of the table for each fold, encoded and scaled by that fold's training rows alone."""
     from jaxregress.cli.datasets import for_training
     from jaxregress.tabular.fitting.inputs import fit_encoder
@@ -83,7 +98,7 @@ def _table(options: Namespace) -> tuple[Any, ...]:
         scales.append(target.scale)
     width = max(x.shape[1] for x in inputs)
     x = np.concatenate([np.pad(x, ((0, 0), (0, width - x.shape[1]))) for x in inputs])
-    return x, np.concatenate(targets), splits, scales, {"rows": len(y), "left_out": data.left_out}
+    return _Problem(x, np.concatenate(targets), splits, scales, output.row_counts(data))
 
 
 def _figures(runs: SweepResult) -> dict[str, Any]:
@@ -115,7 +130,7 @@ def _print(report: dict[str, Any]) -> None:
         return f"{figures['difference']:+.2g}{interval}"
 
     results = report["results"]
-    output.print_rows_used(report["rows"], report["left_out"])
+    output.print_rows_used(report)
     print("Folds: {folds}. Seeds: {seeds}. Epochs: {epochs}.".format(**report))
     for title, cell, shown in (
         ("Mean and standard error (beta 0 is the Gaussian NLL)", level, results),

@@ -1,126 +1,186 @@
 """A file's rows as the estimator takes them, for training or for a trained model."""
 
 from argparse import Namespace
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from jaxregress.tables.meaning import Column, Interpreter
-from jaxregress.tables.names import find, fold
-from jaxregress.tables.reading import Sheet, open_sheet
-from jaxregress.tables.table import Table, finite, kind_of
-from jaxregress.tabular.storage import Commands
+from jaxregress.cli import output
+from jaxregress.tables import raw
+from jaxregress.tables.files import Batch, LeftOut, Sheet, asides, open_sheet
+from jaxregress.tables.interpreter import Advice, Interpreter
+from jaxregress.tables.names import find
+from jaxregress.tables.raw import Raw
+from jaxregress.tables.table import Meaning, Schema, Table
+from jaxregress.tabular.model.fitted import Model
 
-if TYPE_CHECKING:
-    from jaxregress.tabular.regressor import Regressor
+_ADVICE = Advice(
+    ambiguous="pass {options}",
+    stray="correct it, pass it to --missing, or fit with --category for this column",
+)
 
-_PANDAS_INDEX = "__index_level_"
-_TOTALS = ("total", "totals", "grand total", "sum")
 
-
-class Labelled(NamedTuple):
+class Dataset(NamedTuple):
     """Rows with their targets, in time order if a column gives one."""
 
     features: Table
     targets: Table
-    extra: np.ndarray | None  # one more column that was asked for
-    left_out: dict[str, int]  # rows, by reason
-    commands: Commands  # how to read later tables
+    time: Meaning | None
+    left_out: LeftOut
+    extra: np.ndarray | None = None  # one more column that was asked for
 
 
-def interpreter(sheet: Sheet, options: Namespace, commands: Commands) -> Interpreter:
-    missing = [*commands.missing, *options.missing]
-    return Interpreter(
-        sheet.delimiter, options.decimal, options.dates, missing, dict(commands.styles)
-    )
+class Reader:
+    """One file, whose batches are read by one interpreter."""
 
-
-def model_columns(sheet: Sheet, model: "Regressor") -> list[Column]:
-    """Where the model's inputs are. One fitted on a bare array takes the first columns."""
-    names, kinds, named = model.model_.schema
-    if not named and len(sheet.names) < len(names):
-        raise ValueError(f"the model needs {len(names)} columns; the table has {len(sheet.names)}")
-    positions = [find(name, sheet.names) for name in names] if named else range(len(names))
-    return list(map(Column, positions, names, kinds))
-
-
-def for_training(options: Namespace, targets: Sequence[str], time: str | None = None) -> Labelled:
-    sheet = open_sheet(options.table, targets)
-    wanted, dropped, labels = (
-        [find(name, sheet.names) for name in names]
-        for names in (targets, options.drop, options.category)
-    )
-    inputs = [
-        Column(i, name.strip(), "category" if i in labels else None)
-        for i, name in enumerate(sheet.names)
-        if name.strip() and not name.startswith(_PANDAS_INDEX) and i not in wanted + dropped
-    ]
-    if not inputs:
-        raise ValueError(f"{sheet.path} has no column left to predict from")
-    names = [sheet.names[i].strip() for i in dict.fromkeys(wanted)]
-    return _read(sheet, options, Commands(time), inputs, names, None)
-
-
-def for_model(options: Namespace, model: "Regressor", extra: str | None = None) -> Labelled:
-    sheet = open_sheet(options.table, model.model_.schema.names)
-    return _read(
-        sheet, options, model.commands_, model_columns(sheet, model), model.target_names_, extra
-    )
-
-
-def _read(
-    sheet: Sheet,
-    options: Namespace,
-    commands: Commands,
-    inputs: Sequence[Column],
-    targets: Sequence[str],
-    extra: str | None,
-) -> Labelled:
-    cells = pa.concat_tables(sheet.batches)
-    reader = interpreter(sheet, options, commands)
-    left_out = {"it is a total": int(_ends_with_total(cells))}
-    cells = cells.slice(0, len(cells) - left_out["it is a total"])
-    columns = [*inputs, *(Column(find(name, sheet.names), name, "number") for name in targets)]
-    values = {each.position: reader.read(cells, each) for each in columns}
-
-    def column(name: str) -> np.ndarray:
-        i = find(name, sheet.names)
-        return values[i] if i in values else reader.read(cells, Column(i, name, None))
-
-    features = Table(
-        tuple(each.name for each in inputs), [values[each.position] for each in inputs]
-    )
-    known = Table(tuple(targets), list(map(column, targets)))
-    keep = ~np.isnan(finite(known).columns).all(axis=0)
-    left_out["no target"] = int((~keep).sum())
-    rows = np.flatnonzero(keep)
-    if commands.time:
-        time = column(commands.time)
-        if kind_of(time) == "category":
-            raise ValueError(f"--time needs numbers or dates, but column {commands.time!r} is text")
-        left_out["no time"] = int(np.isnan(time[rows]).sum())
-        rows = rows[~np.isnan(time[rows])]
-        rows = rows[time[rows].argsort(kind="stable")]
-    if not len(rows):
-        raise ValueError(
-            f"{sheet.path} has no row with a value for {', '.join(map(repr, targets))}"
+    def __init__(self, sheet: Sheet, options: Namespace, model: Model | None) -> None:
+        self.sheet = sheet
+        self.missing = (*(model.schema.missing if model else ()), *options.missing)
+        self.positions = _positions(sheet, model.schema) if model else []
+        self._model = model
+        self._batch = Batch(pa.table({}), np.arange(0))
+        self.interpreter = Interpreter(
+            _ADVICE,
+            self.missing,
+            options.decimal,
+            options.dates,
+            sheet.usual_mark,
+            neighbours=self._text,
+            place=lambda row: f"{sheet.left_out.unit} {self._batch.lines[row]}",
         )
-    return Labelled(
-        finite(features).take(rows),
-        known.take(rows),
-        column(extra)[rows] if extra else None,
-        {reason: count for reason, count in left_out.items() if count},
-        Commands(commands.time, tuple(reader.missing), tuple(reader.styles.items())),
+
+    def batches(self) -> Iterator[Batch]:
+        """The rows, batch by batch. The other methods read the batch that was given last."""
+        for batch in asides.rows_of(self.sheet, self._is_level):
+            self._batch = batch
+            yield batch
+
+    def whole(self) -> Batch:
+        """All the rows as one batch."""
+        cells, lines = zip(*self.batches(), strict=True)
+        self._batch = Batch(pa.concat_tables(cells), np.concatenate(lines))
+        return self._batch
+
+    def raw(self, position: int) -> Raw:
+        """The cells of a column."""
+        return raw.from_arrow(self.sheet.columns[position].strip(), self._batch.cells[position])
+
+    def named(self, name: str) -> Raw:
+        """The cells of the column with this name."""
+        return self.raw(find(name, self.sheet.columns))
+
+    def inputs(self, schema: Schema) -> Table:
+        """The model's inputs."""
+        rows = len(self._batch.lines)
+        columns = [
+            meaning.blank(rows) if at is None else self.interpreter.read(self.raw(at), meaning)
+            for at, meaning in zip(self.positions, schema.columns, strict=True)
+        ]
+        return Table(schema, columns)
+
+    def _text(self) -> Iterator[pa.Array]:
+        columns = self._batch.cells.columns
+        return (c.combine_chunks() for c in columns if c.type in (pa.string(), pa.large_string()))
+
+    def _is_level(self, position: int, text: str) -> bool:
+        if self._model is None or position not in self.positions:
+            return False
+        return self._model.has_level(self.positions.index(position), text)
+
+
+@contextmanager
+def reading(options: Namespace, model: Model) -> Iterator[Reader]:
+    """Open a command's table for a trained model."""
+    expected = model.schema.names if model.schema.named else model.target_schema.names
+    with open_sheet(options.table, expected, options.sheet) as sheet:
+        yield Reader(sheet, options, model)
+
+
+def for_training(options: Namespace, targets: Sequence[str], time: str | None = None) -> Dataset:
+    """A command's table, with the meanings of its columns worked out."""
+    expected = [*targets, *options.drop, *options.category, *filter(None, [time])]
+    with open_sheet(options.table, expected, options.sheet) as sheet:
+        wanted, dropped, labels = (
+            [find(name, sheet.columns) for name in names]
+            for names in (targets, options.drop, options.category)
+        )
+        reader = Reader(sheet, options, None)
+        batch = reader.whole()
+
+    positions = [i for i in range(len(sheet.columns)) if i not in wanted + dropped]
+    if not positions:
+        raise ValueError(f"{sheet.name} has no column left to predict from")
+    raws = [
+        reader.raw(i)._replace(declared=True) if i in labels else reader.raw(i) for i in positions
+    ]
+    inputs = reader.interpreter.infer(raws, typed=not sheet.typed_by_hand)
+    for message in reader.interpreter.warnings:
+        output.warn(message)
+    outputs = [reader.interpreter.infer_target(reader.raw(i)) for i in dict.fromkeys(wanted)]
+    clock = reader.interpreter.infer_one(reader.named(time))[0] if time else None
+    if clock and clock.kind == "category":
+        raise ValueError(f"--time needs numbers or dates, but column {time!r} is text")
+    features, known = (
+        Table(Schema(tuple(m for m, _ in columns), True, reader.missing), [v for _, v in columns])
+        for columns in (inputs, outputs)
     )
+    return _usable(reader, batch, Dataset(features, known, clock, sheet.left_out))
 
 
-def _ends_with_total(cells: pa.Table) -> bool:
-    """Whether the last row starts with a word like Total, which no other row has there."""
-    for column in cells.columns if len(cells) > 2 else ():
-        if last := fold(str(column[-1].as_py() or "")):
-            return (
-                last.rstrip(":") in _TOTALS and column.index(column[-1]).as_py() == len(cells) - 1
-            )
-    return False
+def for_model(
+    options: Namespace, model: Model, time: Meaning | None, extra: str | None = None
+) -> Dataset:
+    """A command's table, with its targets, read by a model's meanings."""
+    with reading(options, model) as reader:
+        batch = reader.whole()
+    features = reader.inputs(model.schema)
+    schema = model.target_schema
+    known = Table(
+        schema, [reader.interpreter.read(reader.named(m.name), m) for m in schema.columns]
+    )
+    data = Dataset(features, known, time, reader.sheet.left_out)
+    if extra is not None:
+        data = data._replace(extra=_extra(reader, features, extra))
+    return _usable(reader, batch, data)
+
+
+def _positions(sheet: Sheet, schema: Schema) -> list[int | None]:
+    """Where a model's inputs are. One that was fitted on a bare array takes the first columns."""
+    if schema.named or set(schema.names) <= set(sheet.columns):
+        return [None if m.left_out else find(m.name, sheet.columns) for m in schema.columns]
+    if len(sheet.columns) < len(schema.names):
+        raise ValueError(
+            f"the model needs {len(schema.names)} columns; the table has {len(sheet.columns)}"
+        )
+    return list(range(len(schema.names)))
+
+
+def _extra(reader: Reader, features: Table, name: str) -> np.ndarray:
+    position = find(name, reader.sheet.columns)
+    if position in reader.positions:
+        return features.columns[reader.positions.index(position)]
+    return reader.interpreter.infer_one(reader.raw(position))[1]
+
+
+def _usable(reader: Reader, batch: Batch, data: Dataset) -> Dataset:
+    """The rows that have a target, and a time if there is a column for it, in that order."""
+    unknown = np.isnan(data.targets.columns).all(axis=0)
+    data.left_out.add("no target", batch.lines[unknown])
+    rows = np.flatnonzero(~unknown)
+    if data.time:
+        # In UTC, since local time runs through an hour twice when the clocks go back.
+        meaning = data.time._replace(zone=None, left_out=None)
+        time = reader.interpreter.read(reader.named(meaning.name), meaning)[rows]
+        data.left_out.add("no time", batch.lines[rows[np.isnan(time)]])
+        rows = rows[time.argsort(kind="stable")[: np.count_nonzero(~np.isnan(time))]]
+    if not len(rows):
+        names = ", ".join(map(repr, data.targets.schema.names))
+        raise ValueError(f"{reader.sheet.name} has no row with a value for {names}")
+    return data._replace(
+        features=data.features.take(rows),
+        targets=data.targets.take(rows),
+        extra=None if data.extra is None else data.extra[rows],
+    )

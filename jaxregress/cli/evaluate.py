@@ -10,20 +10,22 @@ from scipy import special
 from jaxregress.cli import datasets, output
 from jaxregress.core import checks
 from jaxregress.predictive.distribution import PredictiveDistribution
-from jaxregress.tables.names import fold
-from jaxregress.tables.table import as_text, kind_of
+from jaxregress.tables.names import level
+from jaxregress.tables.raw import spell
 from jaxregress.tabular.regressor import Regressor
 from jaxregress.tabular.scoring import scorer
 
-MAX_GROUPS = 30
+MAX_GROUPS = 30  # more lines than fit on a screen would not be read
 BINS = 8
+_MATTERS = 0.2  # coverage is marked if it is off by this share of the stated misses,
+_CHANCE = 0.005  # and chance would put it so far off this rarely
 
 
 def run(options: Namespace) -> None:
     checks.probability("--coverage", options.coverage)
     output.check_plot(options.plot, options.table, options.model)
     model = Regressor.load(options.model)
-    data = datasets.for_model(options, model, options.by)
+    data = datasets.for_model(options, model.model_, model.commands_.time, options.by)
     predictions = model.predict_distribution(data.features).by_target()
     groups = {} if data.extra is None else _groups(data.extra)
     report = {}
@@ -37,10 +39,11 @@ def run(options: Namespace) -> None:
         by_group = {label: _judged(scores, options.coverage) for label, scores in by_group.items()}
         report[name] = _judged(score(), options.coverage) | {"groups": by_group}
     if options.json:
-        sizes = {"rows": data.features.rows, "left_out": data.left_out}
-        output.print_json(sizes | {"stated_coverage": options.coverage, "scores": report})
+        output.print_json(
+            output.row_counts(data) | {"stated_coverage": options.coverage, "scores": report}
+        )
     else:
-        output.print_rows_used(data.features.rows, data.left_out)
+        output.print_rows_used(output.row_counts(data))
         for name, scores in report.items():
             print()
             output.print_scores(
@@ -59,16 +62,16 @@ def _judged(scores: dict[str, Any], stated: float) -> dict[str, Any]:
     rows = scores["rows"]
     found = scores["coverage"]
     hits = round(rows * found)
-    matters = abs(found - stated) > (1 - stated) / 5
-    narrow = matters and special.bdtr(hits, rows, stated) < 0.005
-    wide = matters and special.bdtrc(hits - 1, rows, stated) < 0.005
+    matters = abs(found - stated) > _MATTERS * (1 - stated)
+    narrow = matters and special.bdtr(hits, rows, stated) < _CHANCE
+    wide = matters and special.bdtrc(hits - 1, rows, stated) < _CHANCE
     return scores | {"verdict": "too narrow" if narrow else "too wide" if wide else ""}
 
 
 def _groups(column: np.ndarray) -> dict[str, np.ndarray]:
     """Masks of rows: each common label, each of a few values, or ranges of about equal size."""
-    if kind_of(column) == "category":
-        keys = np.array([fold(value or "") for value in column], object)
+    if column.dtype == object:
+        keys = np.array([level(value) for value in column], object)
         common = [key for key, _ in Counter(keys).most_common(MAX_GROUPS) if key]
         groups = {key: keys == key for key in sorted(common)}
         missing = keys == ""
@@ -84,14 +87,13 @@ def _groups(column: np.ndarray) -> dict[str, np.ndarray]:
     for number in range(len(starts)):
         rows = (bins == number) & ~missing
         ends = np.unique([column[rows].min(), column[rows].max()])
-        dated = kind_of(ends) == "date"
-        groups[" to ".join(np.datetime_as_string(ends, "auto") if dated else as_text(ends))] = rows
+        groups[" to ".join(str(spell(end)) for end in ends.tolist())] = rows
     return groups | {"(missing)": missing}
 
 
 def _draw(
     panel: Any,
-    data: datasets.Labelled,
+    data: datasets.Dataset,
     coverage: float,
     name: str,
     predicted: PredictiveDistribution,
@@ -103,9 +105,9 @@ def _draw(
     features = data.features
     x = None
     x_label = "rows, by predicted mean"
-    if features.kinds in (("number",), ("date",)):
+    if features.schema.kinds in (("number",), ("date",)):
         x = features.columns[0]
-        x_label = features.names[0]
+        x_label = features.schema.names[0]
     plots.bands(predicted, y, x=x, coverage=coverage, x_label=x_label, y_label=name, ax=axes[0])
     plots.predicted_against_actual(predicted, y, coverage=coverage, label=name, ax=axes[1])
     plots.calibration(predicted, y, ax=axes[2])

@@ -1,18 +1,22 @@
 """`jaxregress fit`: train the estimator on a table, and say how it was read."""
 
 from argparse import Namespace
+from collections import Counter
 from typing import Any
 
 import numpy as np
 
 from jaxregress.cli import datasets, output
-from jaxregress.tables.table import kind_of
-from jaxregress.tabular.fitting.levels import fit_levels
+from jaxregress.tables.names import level
+from jaxregress.tables.table import Meaning
+from jaxregress.tabular.model.fitted import Model
 from jaxregress.tabular.regressor import Regressor
+from jaxregress.tabular.storage import Commands
 
 _STYLES = {
     "comma": "number, decimal comma",
     "time": "time of day",
+    "duration": "duration",
     "dmy": "date, day first",
     "mdy": "date, month first",
 }
@@ -24,34 +28,33 @@ _FOLDS = {
 
 
 def run(options: Namespace) -> None:
+    """Run the command."""
     output.check_output(options.out, options.table)
     data = datasets.for_training(options, options.target, options.time)
-    model = Regressor(
+    estimator = Regressor(
         likelihood="student_t" if options.robust else "gaussian",
         cv="blocks" if options.time else None,
         random_state=options.seed,
     ).fit(data.features, data.targets)
-    model.commands_ = data.commands
+    estimator.commands_ = Commands(time=data.time)
     with output.locked(options.out):
-        model.save(options.out)
+        estimator.save(options.out)
 
-    styles = dict(data.commands.styles)
-    used = set().union(*(target.ensemble.encoder.used() for target in model.model_.targets))
-    columns = [
-        _describe(name, data.features.columns[i], styles.get(name, ""), i in used)
-        for i, name in enumerate(data.features.names)
-    ]
+    model = estimator.model_
+    columns = [_describe(model, *each) for each in enumerate(data.features.columns)]
     held_out: dict[str, dict[str, Any]] = {
-        target.name: target.held_out._asdict() | {"log_scale": bool(target.ensemble.target.link)}
-        for target in model.model_.targets
+        target.meaning.name: target.held_out._asdict()
+        | {"log_scale": bool(target.ensemble.target.link)}
+        for target in model.targets
     }
     if options.json:
-        sizes = {"rows": data.features.rows, "left_out": data.left_out}
-        return output.print_json(sizes | {"columns": columns, "held_out": held_out})
+        return output.print_json(
+            output.row_counts(data) | {"columns": columns, "held_out": held_out}
+        )
     rows = [[c["name"], c["read_as"], f"{c['missing']:,}", c["note"]] for c in columns]
     output.print_table(["column", "read as", "missing", ""], rows)
     print()
-    output.print_rows_used(data.features.rows, data.left_out)
+    output.print_rows_used(output.row_counts(data))
     for name, scores in held_out.items():
         scale = " on a log scale" if scores["log_scale"] else ""
         print(f"{name!r} is learnt{scale}, with rows held out in {_FOLDS[scores['folds']]}.")
@@ -59,15 +62,25 @@ def run(options: Namespace) -> None:
     return output.print_scores("held out", list(held_out.items()), 0.9)
 
 
-def _describe(name: str, column: np.ndarray, style: str, used: bool) -> dict[str, Any]:
-    kind = kind_of(column)
-    missing = ~column.astype(bool) if kind == "category" else np.isnan(column)
-    note = "" if used else "ignored: its values are all the same, or all different"
-    if used and kind == "category":
-        note = f"{len(fit_levels(0, column[~missing]).levels)} levels that repeat"
+def _describe(model: Model, position: int, values: np.ndarray) -> dict[str, Any]:
+    meaning = model.schema.columns[position]
+    if meaning.kind == "category":
+        missing = sum(count for label, count in Counter(values).items() if not level(label))
+    else:
+        missing = int(np.isnan(values).sum())
     return {
-        "name": name,
-        "read_as": _STYLES.get(style, kind),
-        "missing": int(missing.sum()),
-        "note": note,
+        "name": meaning.name,
+        "read_as": _STYLES.get(meaning.style or "", meaning.kind),
+        "missing": missing,
+        "note": _note(model, position, meaning),
     }
+
+
+def _note(model: Model, position: int, meaning: Meaning) -> str:
+    if meaning.left_out:
+        return f"ignored: {meaning.left_out}"
+    if categories := model.categories(position):
+        return f"{sum(map(bool, categories[0].levels))} levels that repeat"
+    if meaning.zone:
+        return f"local time: {meaning.zone}"
+    return f"in {meaning.unit}" if meaning.unit else ""

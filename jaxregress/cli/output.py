@@ -6,9 +6,12 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from jaxregress._runtime.files import check_writable, replacing
+
+if TYPE_CHECKING:
+    from jaxregress.cli.datasets import Dataset
 
 _PICTURES = (".png", ".svg", ".pdf", ".jpg")
 
@@ -17,7 +20,9 @@ def check_output(path: Path | None, *inputs: Path | None) -> None:
     """Before any work: refuse a path that cannot be written, or that names an input."""
     if path is not None:
         check_writable(path)
-        if path.exists() and any(other and path.samefile(other) for other in inputs):
+        if path.exists() and any(
+            other and other.exists() and path.samefile(other) for other in inputs
+        ):
             raise ValueError(f"{path} is an input of this command; write to another file")
 
 
@@ -64,7 +69,7 @@ def print_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
     from rich.text import Text
 
     def cells(row: Sequence[str]) -> list[Text]:
-        return [Text(cell if cell.isprintable() else repr(cell)) for cell in row]
+        return [Text(_printable(cell)) for cell in row]
 
     table = Table(box=None, pad_edge=False)
     for title in cells(header):
@@ -75,6 +80,13 @@ def print_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
     with console.capture() as captured:
         console.print(table)
     print(*(line.rstrip() for line in captured.get().splitlines()), sep="\n")
+
+
+def _printable(text: str) -> str:
+    """Without control characters, and escaped where the console's encoding lacks a letter."""
+    encoding = sys.stdout.encoding or "utf-8"
+    shown = text if text.isprintable() else repr(text)
+    return shown.encode(encoding, "backslashreplace").decode(encoding)
 
 
 def print_scores(title: str, groups: Sequence[tuple[str, dict[str, Any]]], coverage: float) -> None:
@@ -91,6 +103,24 @@ def print_scores(title: str, groups: Sequence[tuple[str, dict[str, Any]]], cover
     print_table(header, rows)
 
 
-def print_rows_used(rows: int, left_out: dict[str, int]) -> None:
-    reasons = "".join(f"; {count:,} left out ({reason})" for reason, count in left_out.items())
-    print(f"{rows:,} rows used{reasons}.")
+def row_counts(data: "Dataset") -> dict[str, Any]:
+    """How many rows were used, and how many were left out and where, by reason.
+
+    Empty lines and titles are no rows, so only `predict`, which must account for each, names them.
+    """
+    counts = {r: n for r, n in data.left_out.counts.items() if r not in data.left_out.NO_ROWS}
+    where = {reason: data.left_out.where(reason) for reason in counts}
+    return {"rows": data.features.rows, "left_out": counts, "left_out_at": where}
+
+
+def print_rows_used(counts: dict[str, Any]) -> None:
+    """Print what `row_counts` gave."""
+    reasons = "".join(f"; {n:,} left out ({reason})" for reason, n in counts["left_out"].items())
+    print(f"{counts['rows']:,} rows used{reasons}.")
+    for reason, where in counts["left_out_at"].items():
+        print(f"  {reason}: {where}")
+
+
+def warn(message: str) -> None:
+    """Say something on standard error."""
+    print(f"jaxregress: warning: {message}", file=sys.stderr)

@@ -1,18 +1,17 @@
 """`jaxregress predict`: add predictions to a table, batch by batch."""
 
-import sys
 from argparse import Namespace
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pyarrow as pa
 
 from jaxregress.cli import cache, datasets, output
 from jaxregress.core import checks
+from jaxregress.tables.files import writing
 from jaxregress.tables.names import fold
-from jaxregress.tables.reading import open_sheet
 from jaxregress.tables.table import Table
-from jaxregress.tables.writing import write_table
 from jaxregress.tabular.regressor import Regressor
 
 ADDED = "mean", "std", "lower", "upper"
@@ -20,30 +19,42 @@ _LONG_JOB_ROWS = 200_000  # a table that has come this far is likely to repay st
 
 
 def run(options: Namespace) -> None:
+    """Run the command."""
     checks.probability("--coverage", options.coverage)
+    writing.check_format(options.out)
     output.check_output(options.out, options.table, options.model)
     model = Regressor.load(options.model)
     if caution := model.caution(options.coverage):
-        print(f"jaxregress: warning: {caution}", file=sys.stderr)
-    sheet = open_sheet(options.table, model.model_.schema.names)
-    inputs = datasets.model_columns(sheet, model)
-    reader = datasets.interpreter(sheet, options, model.commands_)
-    names = _added_names(model.target_names_, sheet.names)
+        output.warn(caution)
+    with datasets.reading(options, model.model_) as reader:
+        batches = _predicted(model, reader, options.coverage)
+        writing.write_table(options.out, batches, _amounts(model, reader))
+    left_out = reader.sheet.left_out
+    for reason, count in left_out.counts.items():
+        output.warn(f"{count:,} left out ({reason}): {left_out.where(reason)}")
 
-    def predicted() -> Iterator[pa.Table]:
-        for batch in sheet.batches:
-            table = Table(
-                model.model_.schema.names, [reader.read(batch, column) for column in inputs]
-            )
-            if reader.rows_before < _LONG_JOB_ROWS <= reader.rows_before + len(batch):
+
+def _predicted(model: Regressor, reader: datasets.Reader, coverage: float) -> Iterator[pa.Table]:
+    """Each batch with its predictions, which are worked out while other batches are read."""
+    names = [*reader.sheet.columns, *_added_names(model.target_names_, reader.sheet.columns)]
+
+    def predict(cells: pa.Table, inputs: Table) -> pa.Table:
+        distribution = model.predict_distribution(inputs)
+        parts = distribution.mean, distribution.std, *distribution.interval(coverage)
+        added = np.stack(parts, axis=-1).reshape(len(cells), len(names) - cells.num_columns)
+        return pa.table([*cells.columns, *added.T], names=names)
+
+    rows = 0
+    pending = []
+    with ThreadPoolExecutor(1) as worker:
+        for cells, _ in reader.batches():
+            if rows < _LONG_JOB_ROWS <= rows + len(cells):
                 cache.start_on_cpu()
-            reader.rows_before += len(batch)
-            distribution = model.predict_distribution(table)
-            parts = distribution.mean, distribution.std, *distribution.interval(options.coverage)
-            added = np.stack(parts, axis=-1).reshape(len(batch), len(names)).T
-            yield pa.table([*batch.columns, *added], names=[*sheet.names, *names])
-
-    write_table(options.out, predicted())
+            rows += len(cells)
+            pending.append(worker.submit(predict, cells, reader.inputs(model.model_.schema)))
+            if len(pending) > 1:
+                yield pending.pop(0).result()
+        yield pending.pop().result()
 
 
 def _added_names(targets: Sequence[str], taken: Sequence[str]) -> list[str]:
@@ -52,3 +63,12 @@ def _added_names(targets: Sequence[str], taken: Sequence[str]) -> list[str]:
     while set(map(fold, names)) & set(map(fold, taken)):
         names = [f"predicted_{name}" for name in names]
     return names
+
+
+def _amounts(model: Regressor, reader: datasets.Reader) -> list[int]:
+    """The positions of the file's columns that surely hold numbers with decimal points."""
+    if (reader.interpreter.decimal or reader.sheet.usual_mark) != "point":
+        return []
+    meanings = *model.model_.schema.columns, *model.model_.target_schema.columns
+    numbers = {fold(m.name) for m in meanings if m.kind == "number" and m.style != "comma"}
+    return [position for position, name in enumerate(reader.sheet.columns) if fold(name) in numbers]

@@ -6,7 +6,7 @@ from argparse import Namespace
 import numpy as np
 
 from jaxregress.cli import datasets, output
-from jaxregress.tables.names import fold
+from jaxregress.tables.names import level
 from jaxregress.tabular.regressor import Regressor
 from jaxregress.tabular.scoring import scorer
 
@@ -17,7 +17,7 @@ def run(options: Namespace) -> None:
     options.model.stat()  # a missing model should leave no lock file behind
     with output.locked(destination):
         model = Regressor.load(options.model)
-        data = datasets.for_model(options, model)
+        data = datasets.for_model(options, model.model_, model.commands_.time)
         digest = _digest(data)
         if digest == model.commands_.last_update and not options.force:
             raise ValueError(
@@ -34,9 +34,10 @@ def run(options: Namespace) -> None:
         name: scorer(predicted, y)() for name, predicted, y in targets if not np.isnan(y).all()
     }
     if options.json:
-        sizes = {"rows": data.features.rows, "left_out": data.left_out}
-        return output.print_json(sizes | {"before": scores, "rows_seen": model.rows_seen_})
-    output.print_rows_used(data.features.rows, data.left_out)
+        return output.print_json(
+            output.row_counts(data) | {"before": scores, "rows_seen": model.rows_seen_}
+        )
+    output.print_rows_used(output.row_counts(data))
     print()
     output.print_scores("before learning", list(scores.items()), 0.9)
     ahead = f"{options.delay + 1:,} rows ahead" if options.delay else "of the very next row"
@@ -44,12 +45,12 @@ def run(options: Namespace) -> None:
     return print(f"Its intervals suit predictions {ahead}; --delay changes that.")
 
 
-def _digest(data: datasets.Labelled) -> str:
+def _digest(data: datasets.Dataset) -> str:
     """Of the values, so that the same rows count as a repeat in any file or spelling."""
     digest = hashlib.sha256()
     for column in (*data.features.columns, *data.targets.columns):
         if column.dtype == object:
-            digest.update("\0".join(fold(value or "") for value in column).encode())
+            digest.update("\0".join(map(level, column)).encode())
         else:
             digest.update(np.isnan(column).tobytes() + column[~np.isnan(column)].tobytes())
     return digest.hexdigest()

@@ -1,6 +1,7 @@
 """Checks of shapes and of plain Python arguments, which are known even while tracing."""
 
 import math
+from collections.abc import Sequence
 from numbers import Integral, Real
 
 from jaxregress.core import Array
@@ -75,3 +76,15 @@ def row_weights(name: str, weights: Array, rows: int) -> Array:
     if weights.shape not in ((rows,), (rows, 1)):
         raise ValueError(f"{name} must have shape ({rows},), got {tuple(weights.shape)}")
     return weights.reshape(rows)
+
+
+def target_order(labels: Sequence[str], names: Sequence[str]) -> list[int]:
+    """Where each of a model's targets is among a frame's columns: by label, else by position."""
+    given, wanted = ([text.strip().casefold() for text in each] for each in (labels, names))
+    if sorted(labels) == sorted(names):
+        return [labels.index(name) for name in names]
+    if sorted(given) == sorted(wanted):
+        return [given.index(name) for name in wanted]
+    if any(label in wanted and wanted.index(label) != at for at, label in enumerate(given)):
+        raise ValueError(f"y has the columns {list(labels)}, but the targets are {list(names)}")
+    return list(range(len(names)))

@@ -21,6 +21,7 @@ class PredictiveDistribution:
 
     marginals: tuple[Marginal, ...]
     flat: bool
+    names: tuple[str, ...] = ()  # of the targets, by which a frame's columns are matched
 
     @property
     def mean(self) -> np.ndarray:
@@ -131,6 +132,9 @@ class PredictiveDistribution:
     def _split(self, name: str, values: ArrayLike) -> list[tuple[Marginal, np.ndarray]]:
         array = np.asarray(values, float)
         count = len(self.marginals)
+        labels = list(map(str, getattr(values, "columns", ())))
+        if len(labels) == len(self.names) > 1:
+            array = array[:, checks.target_order(labels, self.names)]
         shape = (len(self),) if self.flat else (len(self), count)
         fits = all(
             have in (1, want) for have, want in zip(array.shape[::-1], shape[::-1], strict=False)

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.exceptions import NotFittedError
+from sklearn.metrics import r2_score
 
 from jaxregress.tabular.regressor import Regressor
 
@@ -56,6 +57,26 @@ class HeteroscedasticRegressor(Regressor, RegressorMixin, BaseEstimator):
         if not self._fitted().schema.named:
             raise AttributeError("this estimator was fitted on columns without names")
         return np.array(self.model_.schema.names, object)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The coefficient of determination, R squared, on the rows whose target is known.
+
+        Args:
+            X: Rows with the training columns.
+            y: Their targets, (rows,) or (rows, targets). A NaN is left out.
+            sample_weight: How much each row counts, (rows,).
+
+        Returns:
+            The mean over the targets: 1 for a perfect fit, and 0 for their own mean.
+        """
+        means = self.predict(X).reshape(-1, len(self.target_names_)).T
+        scores = []
+        for mean, (_, actual, weights) in zip(
+            means, self._labelled(X, y, sample_weight), strict=True
+        ):
+            known = ~np.isnan(actual)
+            scores.append(r2_score(actual[known], mean[known], sample_weight=weights[known]))
+        return float(np.mean(scores))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

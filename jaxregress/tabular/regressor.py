@@ -12,7 +12,8 @@ import numpy as np
 from jaxregress._runtime.files import PathLike
 from jaxregress.core import adaptive, checks
 from jaxregress.predictive.distribution import PredictiveDistribution
-from jaxregress.tables.table import read, read_targets, read_weights
+from jaxregress.tables import frames
+from jaxregress.tables.table import Table
 from jaxregress.tabular import storage
 from jaxregress.tabular.model import adaptation
 from jaxregress.tabular.model.adaptation import Labelled
@@ -58,7 +59,7 @@ class Regressor:
         """Train from scratch.
 
         Args:
-            X: An array or a data frame, (rows, columns).
+            X: An array or a data frame, (rows, columns). A warning names any column left out.
             y: (rows,) or (rows, targets). Rows whose target is NaN are left out.
             sample_weight: How much each row counts, (rows,). At 0 it is left out.
             groups: A label for each row. Rows of one group are held out together.
@@ -73,6 +74,9 @@ class Regressor:
         self.model_ = fit_model(X, y, sample_weight, groups, mesh, **self._parameters())
         self.commands_ = Commands()
         self.notes_ = {}
+        left_out = [f"{c.name!r} ({c.left_out})" for c in self.model_.schema.columns if c.left_out]
+        if left_out and not isinstance(X, Table):  # the commands name them in their report
+            warnings.warn(f"these columns are left out: {', '.join(left_out)}", stacklevel=2)
         return self
 
     def predict_distribution(self, X: Any) -> PredictiveDistribution:
@@ -85,9 +89,9 @@ class Regressor:
             A `PredictiveDistribution`, with its mean, std, log_prob, cdf, quantile and more.
         """
         model = self._fitted()
-        table = read(X, model.schema)
+        table = frames.read(X, model.schema)
         marginals = (adaptation.predict(t.ensemble, t.adaptation, table) for t in model.targets)
-        return PredictiveDistribution(tuple(marginals), model.flat)
+        return PredictiveDistribution(tuple(marginals), model.flat, self.target_names_)
 
     def predict(self, X: Any, return_std: bool = False) -> Any:
         """Predict each row's mean.
@@ -176,7 +180,9 @@ class Regressor:
         pairs = zip(model.targets, self._labelled(X, y, sample_weight, delay), strict=True)
         results = [adaptation.stream(t.ensemble, t.adaptation, data, delay) for t, data in pairs]
         self.model_ = model.adapted([state for state, _ in results])
-        return PredictiveDistribution(tuple(marginal for _, marginal in results), model.flat)
+        return PredictiveDistribution(
+            tuple(marginal for _, marginal in results), model.flat, self.target_names_
+        )
 
     def reset(self) -> Self:
         """Undo all adaptation.
@@ -222,7 +228,7 @@ class Regressor:
     @property
     def target_names_(self) -> tuple[str, ...]:
         """The targets' names, in the order of the predictions' columns."""
-        return tuple(target.name for target in self._fitted().targets)
+        return tuple(target.meaning.name for target in self._fitted().targets)
 
     @property
     def rows_seen_(self) -> int:
@@ -264,12 +270,13 @@ class Regressor:
                 parameters[name] = None
         return Contents(parameters, model, self.commands_, {})
 
-    def _labelled(self, X: Any, y: Any, sample_weight: Any, delay: int) -> list[Labelled]:
+    def _labelled(self, X: Any, y: Any, sample_weight: Any, delay: int = 0) -> list[Labelled]:
         """New rows, checked, with each of their targets in turn."""
         checks.count("delay", delay, minimum=0, maximum=adaptive.MAX_DELAY)
-        table = read(X, self.model_.schema)
-        targets, _ = read_targets(y, table.rows, self.target_names_)
-        weights = read_weights(sample_weight, table.rows)
+        frames.check_aligned(X, y=y, sample_weight=sample_weight)
+        table = frames.read(X, self.model_.schema)
+        targets = frames.read_targets(y, table.rows, self.model_.target_schema)
+        weights = frames.read_weights(sample_weight, table.rows)
         if sample_weight is not None:
             weights /= self.model_.mean_weight
         return [Labelled(table, column, weights) for column in targets.columns]

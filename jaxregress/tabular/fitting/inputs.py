@@ -1,13 +1,17 @@
 """Learn from the training rows how each column becomes a net's inputs."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 from scipy import special
 
+from jaxregress.tables.rounding import is_constant, is_rounding
 from jaxregress.tables.table import Table, is_sorted
-from jaxregress.tabular.fitting.levels import fit_effects, fit_levels
+from jaxregress.tabular.fitting.levels import fit_effects, fit_levels, spellings_apart
+from jaxregress.tabular.model.categories import Category
 from jaxregress.tabular.model.encoding import Date, Doubt, Encoder, Scaling, microseconds
 
 MAX_WIDTH = 20_000
@@ -64,15 +68,19 @@ def fit_encoder(
     dates = tuple(
         _fit_date(table, i) for i in _positions(table, "date") if _varies(table.columns[i])
     )
-    levels = (fit_levels(i, table.columns[i]) for i in _positions(table, "category"))
-    categories = tuple(category for category in levels if category.levels)
-
     measures = [_describe(table.columns[position], ordered) for position in numbers]
     for date in dates:
         time = _describe(microseconds(table.columns[date.position]), ordered)._replace(clock=True)
         measures += [time, *[_CYCLE._replace(has_gaps=time.has_gaps)] * (2 * len(date.periods))]
+    of_measures = Encoder(numbers, dates, (), _scaling(measures), DOUBT, np.zeros(len(measures)))
+
+    @cache
+    def residuals() -> np.ndarray:
+        return _residuals(of_measures.encode(table).x[:, : len(measures)], y)
+
+    categories = _fit_categories(table, residuals)
     importance = np.zeros(len(measures) + len(categories))
-    encoder = Encoder(numbers, dates, categories, _scaling(measures), DOUBT, importance)
+    encoder = replace(of_measures, categories=categories, importance=importance)
     if encoder.width > MAX_WIDTH:
         raise ValueError(
             f"these columns make {encoder.width:,} inputs; the limit is {MAX_WIDTH:,}. Drop some "
@@ -80,17 +88,26 @@ def fit_encoder(
         )
     x = encoder.encode(table).x
     if any(category.has_effects for category in categories):
-        encoder = _add_effects(encoder, table, x, y, folds)
+        encoder = _add_effects(encoder, table, x, residuals(), folds)
     return encoder, x
 
 
 def _positions(table: Table, kind: str) -> list[int]:
-    return [position for position, found in enumerate(table.kinds) if found == kind]
+    return [position for position, found in enumerate(table.schema.kinds) if found == kind]
 
 
 def _varies(values: np.ndarray) -> bool:
     present = values[~np.isnan(values)]
-    return len(present) > 0 and (len(present) < len(values) or present.min() < present.max())
+    return len(present) > 0 and (len(present) < len(values) or not is_constant(present))
+
+
+def _fit_categories(table: Table, residuals: Callable[[], np.ndarray]) -> tuple[Category, ...]:
+    def fit(position: int) -> Category:
+        column = table.columns[position]
+        apart = spellings_apart(column, table.schema.columns[position].declared, residuals)
+        return fit_levels(position, column, apart)
+
+    return tuple(each for each in map(fit, _positions(table, "category")) if each.levels)
 
 
 def _fit_date(table: Table, position: int) -> Date:
@@ -107,7 +124,7 @@ def _fit_date(table: Table, position: int) -> Date:
 def _describe(values: np.ndarray, ordered: bool) -> _Measure:
     present = values[~np.isnan(values)].astype(float)
     median = np.median(present)
-    deviations = present - median
+    deviations = np.where(is_constant(present) | is_rounding(present, median), 0, present - median)
     # Ties are left out, or a column that is mostly zeros would have no spread.
     others = abs(deviations[deviations != 0])
     spread = _SPREAD * np.median(others) if len(others) else max(abs(median), 1.0)
@@ -134,10 +151,9 @@ def _scaling(measures: list[_Measure]) -> Scaling:
 
 
 def _add_effects(
-    encoder: Encoder, table: Table, x: np.ndarray, y: np.ndarray, folds: np.ndarray
+    encoder: Encoder, table: Table, x: np.ndarray, residuals: np.ndarray, folds: np.ndarray
 ) -> Encoder:
     """Give the encoder its levels' effects, and write the training rows' own into `x`."""
-    residuals = _residuals(x[:, : encoder.measures], y)
     categories = []
     for category, inputs, _ in encoder.layout:
         if category.has_effects:

@@ -1,16 +1,19 @@
 """Learn a category's levels and, where they are many, each one's effect on the target."""
 
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection
 from typing import NamedTuple
 
 import numpy as np
+from scipy import special
 
-from jaxregress.tables.names import fold
-from jaxregress.tabular.model.categories import Category, Effects
+from jaxregress.tables.names import level
+from jaxregress.tabular.model.categories import Category, Effects, own_level
 
 MAX_INDICATORS = 32  # a column with more levels is described by their effects
 COMMON_LEVELS = 16  # this many of them still keep an indicator,
 COMMON_ROWS = 30  # if they have the rows for a net to learn from it
+FALSE_SPLITS = 0.001  # the chance that a column's mere spellings are taken for different levels
 
 _LEAST_WITHIN = 1e-12  # for a target that its levels explain exactly
 _LEAST_BETWEEN = 1e-3  # of the variance within levels, for a category without any effect
@@ -23,18 +26,62 @@ class _Totals(NamedTuple):
     sums: np.ndarray
 
 
-def fit_levels(position: int, column: np.ndarray) -> Category:
-    """The levels that repeat. A column that is constant, or all distinct, has none."""
+def fit_levels(position: int, column: np.ndarray, apart: Collection[str] = ()) -> Category:
+    """The levels that repeat. A column that is constant, or all distinct, has none.
+
+    The spellings in `apart` are levels of their own; all others that fold alike are one.
+    """
     counts: Counter[str] = Counter()
-    for value, count in Counter(column.tolist()).items():
-        counts[fold(value or "")] += count
+    for label, count in Counter(column.tolist()).items():
+        counts[own_level(label) if label and label.strip() in apart else level(label)] += count
     if len(counts) == 1:
         return Category(position, (), 0, closed=False)
     levels = sorted((v for v, count in counts.items() if count > 1), key=lambda v: (-counts[v], v))
     indicators = len(levels)
     if len(counts) > MAX_INDICATORS:
-        indicators = sum(counts[level] >= COMMON_ROWS for level in levels[:COMMON_LEVELS])
+        indicators = sum(counts[name] >= COMMON_ROWS for name in levels[:COMMON_LEVELS])
     return Category(position, tuple(levels), indicators, closed=indicators == len(counts))
+
+
+def spellings_apart(
+    column: np.ndarray, declared: bool, residuals: Callable[[], np.ndarray]
+) -> set[str]:
+    """The spellings that must not be merged with those that fold alike, as Aa with AA.
+
+    Each is compared with the main spelling of its level: the blank, or else the commonest.
+
+    Args:
+        column: Each row's label.
+        declared: Whether the user called the column a category. Then all spellings are kept apart.
+        residuals: Gives what other columns leave of each row's target. Otherwise a spelling is kept
+            apart if these show that it differs.
+    """
+    labels = column.tolist()
+    counts: Counter[str] = Counter()
+    for label, count in Counter(labels).items():
+        counts[(label or "").strip()] += count
+    groups = defaultdict(list)
+    for spelling in sorted(counts, key=lambda s: (s != "", -counts[s], s)):
+        groups[level(spelling)].append(spelling)
+    rivals = {other: main for main, *others in groups.values() for other in others}
+    if declared or not rivals:
+        return set(rivals)
+
+    numbers = {spelling: number for number, spelling in enumerate(counts)}
+    codes = np.array([numbers[(label or "").strip()] for label in labels])
+    sizes = np.bincount(codes)
+    means = np.bincount(codes, residuals()) / sizes
+    within = np.sum((residuals() - means[codes]) ** 2) / max(len(codes) - len(sizes), 1)
+    threshold = -special.stdtrit(max(len(codes) - len(sizes), 1), FALSE_SPLITS / 2 / len(rivals))
+
+    def differ(first: int, second: int) -> bool:
+        error = np.sqrt(within * (1 / sizes[first] + 1 / sizes[second]))
+        return (
+            min(sizes[first], sizes[second]) > 1
+            and abs(means[first] - means[second]) > threshold * error
+        )
+
+    return {other for other, main in rivals.items() if differ(numbers[other], numbers[main])}
 
 
 def fit_effects(

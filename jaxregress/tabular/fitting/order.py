@@ -4,7 +4,10 @@ import numpy as np
 import scipy  # its submodules load on first use
 
 from jaxregress.tables.table import Table, is_sorted
+from jaxregress.tables.zones import CLOCK_CHANGE
 from jaxregress.tabular.fitting.scales import trimmed
+
+_LONG_SERIES = np.timedelta64(1, "D")
 
 _MOSTLY_COPIES = 0.6  # a table is, if at most this share of its rows is distinct
 _TELLING_INPUTS = 0.9  # and if nearly every distinct row has inputs of its own
@@ -20,9 +23,13 @@ _STANDARD_ERRORS = 3.5  # by which that correlation must exceed chance
 
 def in_date_order(table: Table) -> bool:
     """Whether some column of dates only rises, or only falls."""
-    for column, kind in zip(table.columns, table.kinds, strict=True):
-        dates = column[~np.isnat(column)] if kind == "date" else column[:0]
-        if len(dates) > 1 and dates[0] != dates[-1] and is_sorted(dates):
+    for column, meaning in zip(table.columns, table.schema.columns, strict=True):
+        dates = column[~np.isnat(column)] if meaning.kind == "date" else column[:0]
+        if len(dates) < 2 or dates[0] == dates[-1]:
+            continue
+        # Local time steps back when the clocks do, which only a long series can have met.
+        changes = meaning.zone and np.ptp(dates) > _LONG_SERIES
+        if is_sorted(dates, CLOCK_CHANGE if changes else 0):
             return True
     return False
 

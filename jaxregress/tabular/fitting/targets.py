@@ -1,6 +1,7 @@
 """Fit a whole model: check the data, and train an ensemble for each target."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import jax
@@ -10,7 +11,9 @@ from jax.sharding import Mesh
 from jaxregress._runtime import startup
 from jaxregress._runtime.progress import progress_bar
 from jaxregress._runtime.threads import one_blas_thread
-from jaxregress.tables.table import Schema, Table, read, read_targets, read_weights
+from jaxregress.tables import frames
+from jaxregress.tables.names import level
+from jaxregress.tables.table import Meaning, Table
 from jaxregress.tabular.fitting import folds, selection
 from jaxregress.tabular.fitting.committee import MAX_SEED, Options
 from jaxregress.tabular.model import adaptation
@@ -37,9 +40,10 @@ def fit_model(
     progress: bool | None,
 ) -> Model:
     """Takes the arguments of the estimator's `fit`, and then its parameters."""
-    table = read(X)
-    targets, flat = read_targets(y, table.rows)
-    weights = read_weights(sample_weight, table.rows)
+    frames.check_aligned(X, y=y, sample_weight=sample_weight, groups=groups)
+    table = frames.infer(X)
+    targets, flat = frames.infer_targets(y, table.rows)
+    weights = frames.read_weights(sample_weight, table.rows)
     usable = _usable_rows(targets, weights)
     plan = folds.planner(cv, X, y, _checked_groups(groups, table.rows))
     seed = _seed(random_state)
@@ -60,19 +64,39 @@ def fit_model(
             mesh=mesh,
             advance=advance,
         )
-        for name, column, kept in zip(targets.names, targets.columns, usable, strict=True):
+        for meaning, column, kept in zip(
+            targets.schema.columns, targets.columns, usable, strict=True
+        ):
             rng = np.random.default_rng(seed)
             data = Labelled(table, column, weights).take(slice(None) if kept.all() else kept)
             ensemble, held_out = selection.fit_ensemble(data, plan(kept, rng), options, rng)
-            fitted.append(Target(name, ensemble, adaptation.start(ensemble), held_out))
-    schema = Schema(table.names, table.kinds, table.named)
+            fitted.append(Target(meaning, ensemble, adaptation.start(ensemble), held_out))
+    used = set().union(*(target.ensemble.encoder.used() for target in fitted))
+    meanings = tuple(
+        meaning if position in used else _left_out(meaning, table.columns[position])
+        for position, meaning in enumerate(table.schema.columns)
+    )
+    schema = replace(table.schema, columns=meanings)
     return Model(schema, tuple(fitted), flat, float(weights[weights > 0].mean()))
+
+
+def _left_out(meaning: Meaning, values: np.ndarray) -> Meaning:
+    """The meaning of a column that no ensemble uses, with the reason."""
+    if meaning.kind == "category":
+        levels = set(map(level, set(values)))
+        empty = levels == {""}
+        distinct = len(levels) > 1
+    else:
+        empty = bool(np.isnan(values).all())
+        distinct = False
+    reason = "no value repeats" if distinct else "it is empty" if empty else "it is constant"
+    return meaning._replace(left_out=meaning.left_out or reason)
 
 
 def _usable_rows(targets: Table, weights: np.ndarray) -> list[np.ndarray]:
     """For each target, a mask of the rows that can teach it."""
     usable = [~np.isnan(column) & (weights > 0) for column in targets.columns]
-    for name, kept in zip(targets.names, usable, strict=True):
+    for name, kept in zip(targets.schema.names, usable, strict=True):
         if kept.sum() < MIN_ROWS:
             raise ValueError(
                 f"{name} has {kept.sum()} sample(s) that are not NaN and whose weight is not "

@@ -1,12 +1,14 @@
 """Categories as indicators and, where levels are many, as their effect on the target."""
 
+from collections import Counter
 from dataclasses import dataclass
+from decimal import Decimal
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from jaxregress.tables.names import fold
+from jaxregress.tables.names import amount, fold, level
 
 
 class Effects(NamedTuple):
@@ -16,9 +18,17 @@ class Effects(NamedTuple):
     sds: np.ndarray
 
 
+def own_level(label: str) -> str:
+    """The level of a spelling that is kept apart from those that fold alike."""
+    return f" {label.strip()}"  # no folded label starts with a space
+
+
 @dataclass(frozen=True)
 class Category:
-    """Levels that occur at least twice, commonest first. A missing value is the level ""."""
+    """Levels that occur at least twice, commonest first.
+
+    A level is a folded label, "" for a missing one, or the `own_level` of one exact spelling.
+    """
 
     position: int  # in the table
     levels: tuple[str, ...]
@@ -26,15 +36,32 @@ class Category:
     closed: bool  # training had no other level, so a new one is a surprise
     effects: Effects | None = None  # for each level, and then for any other
 
-    @cached_property
-    def _codes(self) -> dict[str, int]:
-        return {level: code for code, level in enumerate(self.levels)}
+    def code(self, label: str | None) -> int:
+        """A label's level; len(levels) if it has none. A number matches in any spelling."""
+        folded = fold(label or "")
+        for name in (own_level(label or ""), folded):
+            if name in self._codes:
+                return self._codes[name]
+        if not level(label):
+            return self._codes.get("", len(self.levels))
+        return self._amounts.get(amount(folded), len(self.levels))
 
     def codes(self, column: np.ndarray) -> np.ndarray:
-        """Each row's level; len(levels) for any other."""
-        values = column.tolist()
-        codes = {v: self._codes.get(fold(v or ""), len(self.levels)) for v in set(values)}
-        return np.fromiter(map(codes.__getitem__, values), np.intp, len(values))
+        """Each row's `code`."""
+        labels = column.tolist()
+        codes = {label: self.code(label) for label in set(labels)}
+        return np.fromiter(map(codes.__getitem__, labels), np.intp, len(labels))
+
+    @cached_property
+    def _codes(self) -> dict[str, int]:
+        return {name: code for code, name in enumerate(self.levels)}
+
+    @cached_property
+    def _amounts(self) -> dict[Decimal | None, int]:
+        """The levels that spell a number which no other level does."""
+        amounts = list(map(amount, self.levels))
+        counts = Counter(amounts)
+        return {x: code for code, x in enumerate(amounts) if x is not None and counts[x] == 1}
 
     @property
     def has_effects(self) -> bool:

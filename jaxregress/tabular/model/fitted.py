@@ -2,7 +2,8 @@
 
 from typing import NamedTuple
 
-from jaxregress.tables.table import Schema
+from jaxregress.tables.table import Meaning, Schema
+from jaxregress.tabular.model.categories import Category
 from jaxregress.tabular.model.ensemble import Ensemble
 from jaxregress.tabular.model.tracking import Adaptation
 
@@ -21,7 +22,7 @@ class HeldOut(NamedTuple):
 class Target(NamedTuple):
     """One target's model."""
 
-    name: str
+    meaning: Meaning
     ensemble: Ensemble
     adaptation: Adaptation
     held_out: HeldOut
@@ -34,6 +35,22 @@ class Model(NamedTuple):
     targets: tuple[Target, ...]
     flat: bool  # whether `y` came as one column, of shape (rows,)
     mean_weight: float  # of the training rows; later weights are relative to it
+
+    @property
+    def target_schema(self) -> Schema:
+        """The meanings of the targets' columns."""
+        return Schema(tuple(target.meaning for target in self.targets), True, self.schema.missing)
+
+    def categories(self, position: int) -> list[Category]:
+        """What each target's ensemble knows of the levels in this column."""
+        encoders = (target.ensemble.encoder for target in self.targets)
+        return [
+            each for encoder in encoders for each in encoder.categories if each.position == position
+        ]
+
+    def has_level(self, position: int, label: str) -> bool:
+        """Whether training saw this label repeat in this column."""
+        return any(each.code(label) < len(each.levels) for each in self.categories(position))
 
     def adapted(self, adaptations: list[Adaptation]) -> "Model":
         """The model with a new adaptation for each target."""

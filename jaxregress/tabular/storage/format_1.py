@@ -12,6 +12,7 @@ import numpy as np
 
 from jaxregress.core.adaptive import stored
 from jaxregress.core.migration import Record
+from jaxregress.tables.names import fold
 from jaxregress.tabular.storage.records import write_note
 
 _DAY = 86_400e6
@@ -27,10 +28,14 @@ def migrate(document: Record) -> Record:
     commands, notes = split_notes(old["notes_"])
     return {
         "parameters": old["parameters"],
-        "schema": old["schema_"],
+        "schema": {
+            "columns": _columns(old, commands["styles"]),
+            "named": old["schema_"]["named"],
+            "missing": commands["missing"],
+        },
         "targets": [
             {
-                "name": name,
+                "meaning": _meaning(name, "number", commands["styles"]),
                 "ensemble": _ensemble(ensemble),
                 "adaptation": _adaptation(adaptation),
                 "held_out": held_out,
@@ -39,7 +44,7 @@ def migrate(document: Record) -> Record:
         ],
         "flat": old["flat_"],
         "mean_weight": old["mean_weight_"],
-        "commands": commands,
+        "commands": {"time": _time(old, commands), "last_update": commands["last_update"]},
         "notes": write_note(notes),
     }
 
@@ -47,11 +52,11 @@ def migrate(document: Record) -> Record:
 def split_notes(notes: Record) -> tuple[Record, Record]:
     """The commands' record and the user's own notes, which shared one dict."""
     notes = dict(notes)
-    commands: Record = {"time": None, "missing": (), "styles": (), "last_update": None}
+    commands: Record = {"time": None, "missing": (), "styles": {}, "last_update": None}
     if {"time", "missing", "styles"} <= notes.keys() and isinstance(notes["styles"], dict):
         commands["time"] = notes.pop("time")
         commands["missing"] = notes.pop("missing")
-        commands["styles"] = tuple(notes.pop("styles").items())
+        commands["styles"] = notes.pop("styles")
     if re.fullmatch("[0-9a-f]{64}", str(notes.get("last_update"))):
         commands["last_update"] = notes.pop("last_update")
     return commands, notes
@@ -82,6 +87,36 @@ def _untagged(value: Any) -> Any:
         return value
     (fields,) = value.values()
     return {key: _untagged(item) for key, item in fields.items()}
+
+
+def _meaning(name: str, kind: str, styles: Record) -> Record:
+    """Zoned dates became UTC, as they still do in a column without a zone."""
+    unknown = {"unit": None, "zone": None, "declared": False, "left_out": None}
+    return {"name": name, "kind": kind, "style": styles.get(name)} | unknown
+
+
+def _columns(old: Record, styles: Record) -> list[Record]:
+    used = set()
+    for encoder in (ensemble["encoder"] for ensemble in old["ensembles_"]):
+        used |= {*encoder["numbers"], *(position for position, _ in encoder["dates"])}
+        used |= {category["position"] for category in encoder["categories"]}
+    pairs = zip(old["schema_"]["names"], old["schema_"]["kinds"], strict=True)
+    unused = {"left_out": "its values are all the same, or all different"}
+    return [
+        _meaning(name, kind, styles) | ({} if position in used else unused)
+        for position, (name, kind) in enumerate(pairs)
+    ]
+
+
+def _time(old: Record, commands: Record) -> Record | None:
+    """Its name was kept as the user typed it. If it was no input, its style shows its kind."""
+    if commands["time"] is None:
+        return None
+    kinds = dict(zip(old["schema_"]["names"], old["schema_"]["kinds"], strict=True))
+    known = {fold(name): name for name in (*kinds, *commands["styles"])}
+    name = known.get(fold(commands["time"])) or commands["time"]
+    dated = commands["styles"].get(name) in ("ymd", "dmy", "mdy")
+    return _meaning(name, kinds.get(name, "date" if dated else "number"), commands["styles"])
 
 
 def _ensemble(old: Record) -> Record:

@@ -14,7 +14,7 @@ from jaxregress.core.migration import Record
 from jaxregress.predictive.calibration import Calibration
 from jaxregress.predictive.marginal import LogLink
 from jaxregress.predictive.shapes import Family, Shape
-from jaxregress.tables.table import Schema
+from jaxregress.tables.table import Meaning, Schema
 from jaxregress.tabular.model.categories import Category, Effects
 from jaxregress.tabular.model.encoding import Date, Doubt, Encoder, Scaling
 from jaxregress.tabular.model.ensemble import Ensemble
@@ -27,9 +27,7 @@ from jaxregress.tabular.model.tracking import Adaptation, Rules
 class Commands(NamedTuple):
     """What the command line remembers from one command to the next."""
 
-    time: str | None = None  # the column that orders the rows
-    missing: tuple[str, ...] = ()  # further spellings of a missing value
-    styles: tuple[tuple[str, str], ...] = ()  # the training table's spelling of each column
+    time: Meaning | None = None  # the column that orders the rows
     last_update: str | None = None  # a hash of the rows that were learnt last
 
 
@@ -58,7 +56,6 @@ class _Flat(NamedTuple):
 
 
 _CALIBRATION = _Flat(Calibration, "level typical power trust floor low high")
-_COMMANDS = _Flat(Commands, "time missing styles last_update")
 _DATE = _Flat(Date, "position periods decimals")
 _DENSE = _Flat(Dense, "kernel bias")
 _DOUBT = _Flat(Doubt, "far late surprise most")
@@ -66,9 +63,9 @@ _EFFECTS = _Flat(Effects, "means sds")
 _FAMILY = _Flat(Family.of, "means sds nodes")
 _HELD_OUT = _Flat(HeldOut, "folds rows rmse nll coverage width")
 _LINK = _Flat(LogLink, "offset knee_scales knee_limit")
+_MEANING = _Flat(Meaning, "name kind style unit zone declared left_out")
 _RULES = _Flat(Rules, "trusted_rows head_start shape_rate shape_return")
 _SCALING = _Flat(Scaling, "median spread centre scale low high clock has_gaps")
-_SCHEMA = _Flat(Schema, "names kinds named")
 _WAVES = _Flat(Waves, "low high rates phases kernel")
 
 _NET_FUNCTIONS = {"activation": "silu", "wave": "t * (1/2 - |t|)"}
@@ -79,11 +76,11 @@ def write_contents(contents: Contents) -> Record:
     model = contents.model
     return {
         "parameters": contents.parameters,
-        "schema": _SCHEMA.write(model.schema),
+        "schema": _write_schema(model.schema),
         "targets": [_write_target(target) for target in model.targets],
         "flat": model.flat,
         "mean_weight": model.mean_weight,
-        "commands": _COMMANDS.write(contents.commands),
+        "commands": _write_commands(contents.commands),
         "notes": write_note(contents.notes),
     }
 
@@ -91,19 +88,37 @@ def write_contents(contents: Contents) -> Record:
 def read_contents(record: Record) -> Contents:
     """The contents of a document in today's format."""
     model = Model(
-        schema=_SCHEMA.read(record["schema"]),
+        schema=_read_schema(record["schema"]),
         targets=tuple(map(_read_target, record["targets"])),
         flat=record["flat"],
         mean_weight=record["mean_weight"],
     )
     parameters = {name: _tuples(value) for name, value in record["parameters"].items()}
-    commands = _COMMANDS.read(record["commands"])
+    commands = _read_commands(record["commands"])
     return Contents(parameters, model, commands, _read_note(record["notes"]))
+
+
+def _write_schema(schema: Schema) -> Record:
+    columns = [_MEANING.write(meaning) for meaning in schema.columns]
+    return {"columns": columns, "named": schema.named, "missing": schema.missing}
+
+
+def _read_schema(record: Record) -> Schema:
+    columns = tuple(map(_MEANING.read, record["columns"]))
+    return Schema(columns, record["named"], tuple(record["missing"]))
+
+
+def _write_commands(commands: Commands) -> Record:
+    return {"time": _MEANING.write(commands.time), "last_update": commands.last_update}
+
+
+def _read_commands(record: Record) -> Commands:
+    return Commands(_MEANING.read(record["time"]), record["last_update"])
 
 
 def _write_target(target: Target) -> Record:
     return {
-        "name": target.name,
+        "meaning": _MEANING.write(target.meaning),
         "ensemble": _write_ensemble(target.ensemble),
         "adaptation": _write_adaptation(target.adaptation),
         "held_out": _HELD_OUT.write(target.held_out),
@@ -112,7 +127,7 @@ def _write_target(target: Target) -> Record:
 
 def _read_target(record: Record) -> Target:
     return Target(
-        name=record["name"],
+        meaning=_MEANING.read(record["meaning"]),
         ensemble=_read_ensemble(record["ensemble"]),
         adaptation=_read_adaptation(record["adaptation"]),
         held_out=_HELD_OUT.read(record["held_out"]),
