@@ -46,7 +46,7 @@ def members():
                 yield f"{name}.{key}", member
 
 
-@pytest.mark.parametrize(("name", "value"), members(), ids=dict(members()))
+@pytest.mark.parametrize(("name", "value"), list(members()), ids=dict(members()))
 def test_arguments_and_results_are_described(name, value):
     text = inspect.getdoc(value) or ""
     assert text

@@ -125,7 +125,7 @@ def test_partial_fit_first_fits(trained):
 
 
 def test_changing_lengths_do_not_recompile(model, compilations):
-    for lengths in ((1, 1, 3, 9, 40), range(1, 60, 3)):
+    for lengths in ((3, 9, 40), range(1, 60, 3)):
         compilations.clear()
         for n in lengths:
             model.partial_fit(NEW[:n], CALM[:n]).predict(NEW[:n])

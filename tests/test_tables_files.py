@@ -139,7 +139,9 @@ FORMS = {
     ),
     "workbook": workbook(),
     "workbook of text": workbook(cars=FRAME.astype(str)),
-    "workbook with words for gaps": workbook(cars=FRAME.astype(object).fillna("n/a")),
+    "workbook with words for gaps": workbook(
+        cars=FRAME.assign(power=FRAME.power.astype(object).where(FRAME.power.notna(), "n/a"))
+    ),
     "workbook with a title": workbook(with_title),
     "workbook with totals": workbook(lambda s: s.append(["Total", 9, None, None, None, 9])),
     "workbook with a cover": workbook(cover=pd.DataFrame({"About": ["cars"]}), cars=FRAME),

@@ -73,7 +73,7 @@ def test_shuffle_is_a_permutation(seed, n):
 
 
 def test_shuffles_and_initial_weights_are_uniform():
-    seeds = random_bits.random_bits(KEY, jnp.arange(20_000))
+    seeds = random_bits.bits_at(KEY, jnp.arange(20_000))
     first = np.array(jax.vmap(lambda seed: random_bits.shuffle(seed, jnp.arange(2), 50))(seeds))
     assert stats.chisquare(np.bincount(first[:, 0])).pvalue > 1e-3
     assert stats.chisquare(np.bincount((first[:, 1] - first[:, 0]) % 50)[1:]).pvalue > 1e-3

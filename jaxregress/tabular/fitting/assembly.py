@@ -12,9 +12,13 @@ from jaxregress.tabular.fitting.committee import Committee, Trainer
 from jaxregress.tabular.model.encoding import Encoder
 from jaxregress.tabular.model.ensemble import Ensemble, Moments
 from jaxregress.tabular.model.network import Dense, Net
+from jaxregress.tabular.model.tracking import Rules
 
 HEAD_FEATURES = 48  # adapting costs their square for each row, and more bring little
 LOG_REACH = 1.0  # on the log scale extrapolation is exponential, so means stay this near the data
+
+# Adapting trusts the calibration as it would 200 rows; the errors' shape has a memory of 500.
+RULES = Rules(trusted_rows=200.0, head_start=5.0, shape_rate=0.002, shape_return=0.02)
 
 _PROBE_ROWS = 256  # on which each input is shuffled, to see how much the prediction moves
 _WIDE_INPUTS = 200
@@ -51,6 +55,7 @@ def assemble(
         lowest_mean=float(standard.min() - reach),
         highest_mean=float(standard.max() + reach),
         projection=Dense(np.eye(hidden), np.zeros(hidden)),
+        rules=RULES,
     )
     return ensemble, PredictiveDistribution((ensemble.marginal(moments, shape.weights),), True)
 

@@ -15,9 +15,7 @@ from jaxregress.predictive.marginal import Marginal
 from jaxregress.tables.table import Table
 from jaxregress.tabular.model import tracking
 from jaxregress.tabular.model.ensemble import Ensemble, Frozen, Moments
-from jaxregress.tabular.model.tracking import Adaptation, Rules
-
-RULES = Rules(trusted_rows=200.0, head_start=5.0, shape_rate=0.002, shape_return=0.02)
+from jaxregress.tabular.model.tracking import Adaptation
 
 # The head's filters, with priors for errors of about the noise's size. The first never corrects.
 CORRECTING_BANK = BANK._replace(prior=(0.0, 0.3, 1.0, 1.0, 1.0, 3.0, 3.0, 10.0, 30.0, 100.0))
@@ -39,12 +37,12 @@ class Labelled(NamedTuple):
 
 def start(ensemble: Ensemble) -> Adaptation:
     """The adaptation of a newly trained ensemble."""
-    return _unadapted(ensemble, CORRECTING_BANK, CONSTANTS, RULES)
+    return _unadapted(ensemble, CORRECTING_BANK, CONSTANTS)
 
 
 def reset(ensemble: Ensemble, state: Adaptation) -> Adaptation:
     """Forget every row, and keep the constants that the model was made with."""
-    return _unadapted(ensemble, state.head.bank, state.head.constants, state.rules)
+    return _unadapted(ensemble, state.head.bank, state.head.constants)
 
 
 def predict(ensemble: Ensemble, state: Adaptation, table: Table) -> Marginal:
@@ -85,20 +83,20 @@ def stream(
     return state, ensemble.marginal(Moments.join(parts), np.concatenate(shapes))
 
 
-def _unadapted(ensemble: Ensemble, bank: Bank, constants: Constants, rules: Rules) -> Adaptation:
+def _unadapted(ensemble: Ensemble, bank: Bank, constants: Constants) -> Adaptation:
     """A head that takes the ensemble to be calibrated, on features of mean variance 1."""
     features = len(ensemble.projection.bias)
     head = adaptive.init(features, 0, bank, constants)
     precision = head.constants.t_scale / ensemble.calibration.level
     shares = np.r_[np.full(features, 1 / features), 1, 0]  # slopes, intercept and swing
     xp_numpy.add_diagonal(head.covariance, np.outer(head.bank.prior, shares) / precision)
-    head.record[0, 0] = rules.head_start
+    head.record[0, 0] = ensemble.rules.head_start
     head = head._replace(
         active=np.full(features + 1, _MEASURED_ROWS),
         precision=np.array(precision),
-        evidence=np.array(rules.trusted_rows),
+        evidence=np.array(ensemble.rules.trusted_rows),
     )
-    return Adaptation(head, ensemble.shape.weights, rules)
+    return Adaptation(head, ensemble.shape.weights)
 
 
 def _with_delay(ensemble: Ensemble, state: Adaptation, delay: int) -> Adaptation:
@@ -146,13 +144,13 @@ def _ask(head: adaptive.State, frozen: Frozen) -> Prediction:
 def _run(
     step: Callable[..., Any], ensemble: Ensemble, state: Adaptation, rows: Observations
 ) -> tuple[Adaptation, Any]:
-    trained = tracking.Trained(ensemble.shape, ensemble.bias)
+    fixed = tracking.Fixed(ensemble.shape, ensemble.bias, ensemble.rules)
     count = len(rows.targets)
     alone = count == 1 and not state.head.delay  # NumPy is done before JAX has its arguments
     if alone or (count and startup.jax_would_hang()):
         with np.errstate(all="ignore"):  # a wild target overflows, and is then passed over
-            return step(xp_numpy, state, trained, rows, count)
+            return step(xp_numpy, state, fixed, rows, count)
 
     from jaxregress.tabular.model import compiled  # it imports JAX
 
-    return compiled.scan_rows(step, state, trained, rows)
+    return compiled.scan_rows(step, state, fixed, rows)

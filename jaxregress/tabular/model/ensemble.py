@@ -17,6 +17,7 @@ from jaxregress.tabular.model import network
 from jaxregress.tabular.model.encoding import Encoder
 from jaxregress.tabular.model.network import Dense, Net, Waves
 from jaxregress.tabular.model.targets import TargetScale
+from jaxregress.tabular.model.tracking import Rules
 
 _PIECE_ROWS = 2**14  # at most this many rows are encoded at a time,
 _PIECE_CELLS = 2**23  # and this many inputs
@@ -62,6 +63,7 @@ class Ensemble:
     lowest_mean: float
     highest_mean: float
     projection: Dense  # from the first and the last net's hidden layers to adaptation's features
+    rules: Rules  # by which it adapts
 
     def pieces(self, rows: int) -> list[slice]:
         """Slices of a table, each small enough for `forward`."""

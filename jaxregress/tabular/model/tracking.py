@@ -22,14 +22,14 @@ class Adaptation(NamedTuple):
 
     head: adaptive.State
     shape_weights: Array
-    rules: Rules
 
 
-class Trained(NamedTuple):
-    """The errors as training found them."""
+class Fixed(NamedTuple):
+    """What no row changes: the errors as training found them, and the rules."""
 
     shape: Shape
     bias: float
+    rules: Rules
 
 
 class Backtest(NamedTuple):
@@ -41,37 +41,35 @@ class Backtest(NamedTuple):
 
 
 def update(
-    xp: Namespace, state: Adaptation, trained: Trained, rows: Observations, real: Array
+    xp: Namespace, state: Adaptation, fixed: Fixed, rows: Observations, real: Array
 ) -> tuple[Adaptation, None]:
     """Learn the rows, whose targets are the ensemble's errors. Padding must count for nothing."""
     head, z = adaptive.update(xp, state.head, rows)
-    shape_weights, _ = _follow_shape(xp, state, trained, z)
-    return Adaptation(head, shape_weights, state.rules), None
+    shape_weights, _ = _follow_shape(xp, state, fixed, z)
+    return Adaptation(head, shape_weights), None
 
 
 def stream(
-    xp: Namespace, state: Adaptation, trained: Trained, rows: Observations, real: Array
+    xp: Namespace, state: Adaptation, fixed: Fixed, rows: Observations, real: Array
 ) -> tuple[Adaptation, Backtest]:
     """Predict each of the first `real` rows, and learn it when it is due."""
     head, correction, z = adaptive.stream(xp, state.head, rows, real)
-    shape_weights, earlier = _follow_shape(xp, state, trained, z)
+    shape_weights, earlier = _follow_shape(xp, state, fixed, z)
     backtest = Backtest(correction, xp.isfinite(z), earlier)
-    return Adaptation(head, shape_weights, state.rules), backtest
+    return Adaptation(head, shape_weights), backtest
 
 
-def _follow_shape(
-    xp: Namespace, state: Adaptation, trained: Trained, z: Array
-) -> tuple[Array, Array]:
+def _follow_shape(xp: Namespace, state: Adaptation, fixed: Fixed, z: Array) -> tuple[Array, Array]:
     """Online EM on the head's z-scores. Return the last weights, and those before each score."""
-    rules = state.rules
-    errors = z / state.head.constants.t_scale**0.5 + trained.bias
-    logs = trained.shape.family.log_components(xp, errors)
+    rules = fixed.rules
+    errors = z / state.head.constants.t_scale**0.5 + fixed.bias
+    logs = fixed.shape.family.log_components(xp, errors)
     likelihoods = xp.exp(logs - xp.amax(logs, 1)[:, None])
 
     def step(weights: Array, t: Array) -> tuple[Array, tuple[Array]]:
         shares = likelihoods[t] * weights
         goal = (1 - rules.shape_return) * shares / shares.sum()
-        goal += rules.shape_return * trained.shape.weights
+        goal += rules.shape_return * fixed.shape.weights
         moved = weights + rules.shape_rate * (goal - weights)
         return xp.where(xp.isfinite(moved), moved, weights), (weights,)
 

@@ -135,6 +135,12 @@ def _ensemble(old: Record) -> Record:
         "bias": old["bias"],
         "mean_limits": [limit if math.isfinite(limit) else None for limit in old["limits"]],
         "projection": {"kernel": old["basis"][:-1], "bias": old["basis"][-1]},
+        "rules": {
+            "trusted_rows": 200.0,
+            "head_start": 5.0,
+            "shape_rate": 0.002,
+            "shape_return": 0.02,
+        },
     }
 
 
@@ -189,5 +195,4 @@ def _adaptation(old: Record) -> Record:
     if len(waiting := old["waiting"]):
         head["waiting_features"] = waiting[:, :-3]
         head["waiting_targets"], head["waiting_precisions"], head["waiting_copies"] = waiting.T[-3:]
-    rules = {"trusted_rows": 200.0, "head_start": 5.0, "shape_rate": 0.002, "shape_return": 0.02}
-    return {"head": head, "shape_weights": old["shape"], "rules": rules}
+    return {"head": head, "shape_weights": old["shape"]}

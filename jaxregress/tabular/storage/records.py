@@ -151,6 +151,7 @@ def _write_ensemble(ensemble: Ensemble) -> Record:
         "bias": ensemble.bias,
         "mean_limits": [limit if math.isfinite(limit) else None for limit in limits],
         "projection": _DENSE.write(ensemble.projection),
+        "rules": _RULES.write(ensemble.rules),
     }
 
 
@@ -167,6 +168,7 @@ def _read_ensemble(record: Record) -> Ensemble:
         lowest_mean=-math.inf if lowest is None else lowest,
         highest_mean=math.inf if highest is None else highest,
         projection=_DENSE.read(record["projection"]),
+        rules=_RULES.read(record["rules"]),
     )
 
 
@@ -225,13 +227,12 @@ def _read_category(record: Record) -> Category:
 
 def _write_adaptation(adaptation: Adaptation) -> Record:
     head = {name: np.asarray(array) for name, array in stored.write(adaptation.head).items()}
-    rules = _RULES.write(adaptation.rules)
-    return {"head": head, "shape_weights": adaptation.shape_weights, "rules": rules}
+    return {"head": head, "shape_weights": adaptation.shape_weights}
 
 
 def _read_adaptation(record: Record) -> Adaptation:
     head = stored.read(record["head"])
-    return Adaptation(head, record["shape_weights"], _RULES.read(record["rules"]))
+    return Adaptation(head, record["shape_weights"])
 
 
 def write_note(value: Any) -> Any:
