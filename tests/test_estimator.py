@@ -146,6 +146,8 @@ def test_ten_rows_do_not_claim_extreme_coverage():
     with pytest.warns(UserWarning, match="10 held-out rows cannot confirm 99.9%"):
         lower, upper = model.predict_interval(X[TEST], 0.999)
     assert np.mean((lower < Y[TEST]) & (Y[TEST] < upper)) > 0.99
+    with pytest.warns(UserWarning, match="10 held-out rows cannot confirm 99%"):
+        model.predict_distribution(X[TEST]).by_target()[0].interval(0.99)
 
 
 def test_several_targets_with_gaps():

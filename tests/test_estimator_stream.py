@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
 
 import numpy as np
@@ -141,3 +142,20 @@ def test_a_saved_model_resumes_exactly(model, tmp_path):
     first, second = (summary(m.stream(NEW[300:], DRIFTED[300:], delay=24)) for m in (model, loaded))
     np.testing.assert_array_equal(first, second)
     assert [path.name for path in tmp_path.iterdir()] == ["model"]
+
+
+def test_threads_take_turns(model):
+    with ThreadPoolExecutor(4) as pool:
+        list(
+            pool.map(
+                lambda row: model.partial_fit(NEW[row : row + 1], CALM[row : row + 1]), range(400)
+            )
+        )
+    assert model.rows_seen_ == 400
+
+
+def test_a_delay_is_remembered(model, trained):
+    told = copy.copy(trained).partial_fit(NEW[:50], DRIFTED[:50], delay=24)
+    told.partial_fit(NEW[50:99], DRIFTED[50:99], delay=24)
+    model.partial_fit(NEW[:50], DRIFTED[:50], delay=24).partial_fit(NEW[50:99], DRIFTED[50:99])
+    np.testing.assert_array_equal(model.predict(NEW), told.predict(NEW))

@@ -4,6 +4,7 @@ import gc
 import importlib
 import os
 import sys
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from types import ModuleType
@@ -40,7 +41,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     _prepare_streams()
     options = arguments.parser().parse_args(argv)
     try:
-        _load(options.command).run(options)
+        with warnings.catch_warnings():
+            warnings.filterwarnings(
+                "ignore", ".* cannot confirm"
+            )  # commands that take --coverage say so
+            _load(options.command).run(options)
         sys.stdout.flush()
     except BrokenPipeError:  # the reader has seen enough; keep Python from flushing again
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -106,11 +106,10 @@ def parser() -> argparse.ArgumentParser:
     add(
         "--delay",
         type=int,
-        default=0,
         metavar="ROWS",
-        help="how far ahead you predict (default: 0)",
+        help="further rows that you predict before a target arrives (default: as last time)",
     )
-    add("--force", action="store_true", help="learn the rows even if they repeat the last update")
+    add("--force", action="store_true", help="learn even the rows that were learnt before")
     return top
 
 

@@ -15,6 +15,7 @@ from jaxregress.tables.interpreter import Advice, Interpreter
 from jaxregress.tables.names import find
 from jaxregress.tables.raw import Raw
 from jaxregress.tables.table import Meaning, Schema, Table
+from jaxregress.tabular.model.encoding import microseconds
 from jaxregress.tabular.model.fitted import Model
 
 _ADVICE = Advice(
@@ -30,7 +31,19 @@ class Dataset(NamedTuple):
     targets: Table
     time: Meaning | None
     left_out: LeftOut
+    lines: np.ndarray  # where each row is in the file
+    times: np.ndarray | None = None  # as numbers, if there is a column for them
     extra: np.ndarray | None = None  # one more column that was asked for
+
+    def take(self, rows: np.ndarray) -> "Dataset":
+        """Some of the rows."""
+        return self._replace(
+            features=self.features.take(rows),
+            targets=self.targets.take(rows),
+            lines=self.lines[rows],
+            times=None if self.times is None else self.times[rows],
+            extra=None if self.extra is None else self.extra[rows],
+        )
 
 
 class Reader:
@@ -127,7 +140,7 @@ def for_training(options: Namespace, targets: Sequence[str], time: str | None = 
         Table(Schema(tuple(m for m, _ in columns), True, reader.missing), [v for _, v in columns])
         for columns in (inputs, outputs)
     )
-    return _usable(reader, batch, Dataset(features, known, clock, sheet.left_out))
+    return _usable(reader, Dataset(features, known, clock, sheet.left_out, batch.lines))
 
 
 def for_model(
@@ -141,10 +154,10 @@ def for_model(
     known = Table(
         schema, [reader.interpreter.read(reader.named(m.name), m) for m in schema.columns]
     )
-    data = Dataset(features, known, time, reader.sheet.left_out)
+    data = Dataset(features, known, time, reader.sheet.left_out, batch.lines)
     if extra is not None:
         data = data._replace(extra=_extra(reader, features, extra))
-    return _usable(reader, batch, data)
+    return _usable(reader, data)
 
 
 def _positions(sheet: Sheet, schema: Schema) -> list[int | None]:
@@ -165,22 +178,27 @@ def _extra(reader: Reader, features: Table, name: str) -> np.ndarray:
     return reader.interpreter.infer_one(reader.raw(position))[1]
 
 
-def _usable(reader: Reader, batch: Batch, data: Dataset) -> Dataset:
+def _usable(reader: Reader, data: Dataset) -> Dataset:
     """The rows that have a target, and a time if there is a column for it, in that order."""
     unknown = np.isnan(data.targets.columns).all(axis=0)
-    data.left_out.add("no target", batch.lines[unknown])
+    data.left_out.add("no target", data.lines[unknown])
     rows = np.flatnonzero(~unknown)
     if data.time:
-        # In UTC, since local time runs through an hour twice when the clocks go back.
-        meaning = data.time._replace(zone=None, left_out=None)
-        time = reader.interpreter.read(reader.named(meaning.name), meaning)[rows]
-        data.left_out.add("no time", batch.lines[rows[np.isnan(time)]])
-        rows = rows[time.argsort(kind="stable")[: np.count_nonzero(~np.isnan(time))]]
+        times = _times(reader, data.time)
+        data = data._replace(times=times)
+        undated = np.isnan(times[rows])
+        data.left_out.add("no time", data.lines[rows[undated]])
+        rows = rows[~undated]
+        rows = rows[times[rows].argsort(kind="stable")]
     if not len(rows):
         names = ", ".join(map(repr, data.targets.schema.names))
         raise ValueError(f"{reader.sheet.name} has no row with a value for {names}")
-    return data._replace(
-        features=data.features.take(rows),
-        targets=data.targets.take(rows),
-        extra=None if data.extra is None else data.extra[rows],
-    )
+    return data.take(rows)
+
+
+def _times(reader: Reader, meaning: Meaning) -> np.ndarray:
+    """The time column as numbers. Dates are in UTC, since local time passes some hours twice."""
+    cells = reader.named(meaning.name)
+    if meaning.kind == "number":
+        return reader.interpreter.read(cells, meaning._replace(left_out=None))
+    return microseconds(reader.interpreter.instants(cells, meaning))

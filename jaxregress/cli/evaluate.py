@@ -25,6 +25,8 @@ def run(options: Namespace) -> None:
     checks.probability("--coverage", options.coverage)
     output.check_plot(options.plot, options.table, options.model)
     model = Regressor.load(options.model)
+    if caution := model.caution(options.coverage):
+        output.warn(caution)
     data = datasets.for_model(options, model.model_, model.commands_.time, options.by)
     predictions = model.predict_distribution(data.features).by_target()
     groups = {} if data.extra is None else _groups(data.extra)

@@ -9,6 +9,7 @@ import numpy as np
 from jaxregress.cli import datasets, output
 from jaxregress.tables.names import level
 from jaxregress.tables.table import Meaning
+from jaxregress.tabular.model import seen
 from jaxregress.tabular.model.fitted import Model
 from jaxregress.tabular.regressor import Regressor
 from jaxregress.tabular.storage import Commands
@@ -36,7 +37,9 @@ def run(options: Namespace) -> None:
         cv="blocks" if options.time else None,
         random_state=options.seed,
     ).fit(data.features, data.targets)
-    estimator.commands_ = Commands(time=data.time)
+    if data.times is not None:
+        window = seen.of_training(estimator.model_.schema, data.features, data.targets, data.times)
+        estimator.commands_ = Commands(time=data.time, window=window)
     with output.locked(options.out):
         estimator.save(options.out)
 

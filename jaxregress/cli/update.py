@@ -2,16 +2,20 @@
 
 import hashlib
 from argparse import Namespace
+from typing import Any
 
 import numpy as np
 
 from jaxregress.cli import datasets, output
+from jaxregress.cli.datasets import Dataset
 from jaxregress.tables.names import level
+from jaxregress.tabular.model import seen
 from jaxregress.tabular.regressor import Regressor
 from jaxregress.tabular.scoring import scorer
 
 
 def run(options: Namespace) -> None:
+    """Run the command."""
     destination = options.out or options.model
     output.check_output(destination, options.table)
     options.model.stat()  # a missing model should leave no lock file behind
@@ -24,28 +28,49 @@ def run(options: Namespace) -> None:
                 f"{options.model} learnt these rows in its last update; pass --force to count "
                 "them again"
             )
-        before = model.predict_distribution(data.features).by_target()
+        data, window = _unseen(model, data, options.force)
+        scores = _scores(model, data)
         model.partial_fit(data.features, data.targets, delay=options.delay)
-        model.commands_ = model.commands_._replace(last_update=digest)
+        model.commands_ = model.commands_._replace(last_update=digest, window=window)
         model.save(destination)
 
-    targets = zip(model.target_names_, before, data.targets.columns, strict=True)
-    scores = {
-        name: scorer(predicted, y)() for name, predicted, y in targets if not np.isnan(y).all()
-    }
+    delay = model.model_.delay
     if options.json:
-        return output.print_json(
-            output.row_counts(data) | {"before": scores, "rows_seen": model.rows_seen_}
-        )
+        figures = {"before": scores, "rows_seen": model.rows_seen_, "delay": delay}
+        return output.print_json(output.row_counts(data) | figures)
     output.print_rows_used(output.row_counts(data))
-    print()
-    output.print_scores("before learning", list(scores.items()), 0.9)
-    ahead = f"{options.delay + 1:,} rows ahead" if options.delay else "of the very next row"
+    if scores:
+        print()
+        output.print_scores("before learning", list(scores.items()), 0.9)
+    suit = f"a delay of {delay:,} rows" if delay else "predictions of the very next row"
     print(f"\nThe model has now adapted to {model.rows_seen_:,} rows.")
-    return print(f"Its intervals suit predictions {ahead}; --delay changes that.")
+    return print(f"Its intervals suit {suit}; --delay changes that.")
 
 
-def _digest(data: datasets.Dataset) -> str:
+def _unseen(model: Regressor, data: Dataset, force: bool) -> tuple[Dataset, seen.Window]:
+    """The rows that the model has not learnt, as far as their times tell; and its next window."""
+    window = model.commands_.window
+    if data.times is None:
+        return data, window
+    rows = seen.identify(model.model_.schema, data.features, data.targets, data.times)
+    old = window.is_old(rows)
+    learnt = window.holds(rows)
+    new = ~(old | learnt)
+    window = window.extended(seen.Rows(rows.times[new], rows.hashes[new]))
+    if force:
+        return data, window
+    data.left_out.add("already learnt", data.lines[learnt])
+    data.left_out.add("older than the rows that the model remembers", data.lines[old])
+    return data.take(new), window
+
+
+def _scores(model: Regressor, data: Dataset) -> dict[str, dict[str, Any]]:
+    predictions = model.predict_distribution(data.features).by_target()
+    targets = zip(model.target_names_, predictions, data.targets.columns, strict=True)
+    return {name: scorer(predicted, y)() for name, predicted, y in targets if not np.isnan(y).all()}
+
+
+def _digest(data: Dataset) -> str:
     """Of the values, so that the same rows count as a repeat in any file or spelling."""
     digest = hashlib.sha256()
     for column in (*data.features.columns, *data.targets.columns):

@@ -1,6 +1,8 @@
 """The predictive distribution of each row."""
 
-from dataclasses import dataclass
+import math
+import warnings
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -8,6 +10,19 @@ from numpy.typing import ArrayLike
 
 from jaxregress.core import checks
 from jaxregress.predictive.marginal import Marginal
+
+_EXPECTED_MISSES = 0.999  # a coverage is confirmed if the rows should have shown one miss
+
+
+def caution(rows: float, coverage: float) -> str | None:
+    """Why intervals of this coverage are not calibrated by this many rows, if they are not."""
+    checks.probability("coverage", coverage)
+    if (1 - coverage) * (rows + 1) > _EXPECTED_MISSES:
+        return None
+    return (
+        f"{rows} held-out rows cannot confirm {100 * coverage:g}% coverage; these intervals "
+        "rest on an assumed heavy tail"
+    )
 
 
 @dataclass(frozen=True, repr=False)
@@ -22,6 +37,7 @@ class PredictiveDistribution:
     marginals: tuple[Marginal, ...]
     flat: bool
     names: tuple[str, ...] = ()  # of the targets, by which a frame's columns are matched
+    calibration_rows: float = math.inf  # whose errors have shown how wide intervals must be
 
     @property
     def mean(self) -> np.ndarray:
@@ -85,7 +101,7 @@ class PredictiveDistribution:
         return self._join([each.quantile(part) for each, part in self._split("q", levels)])
 
     def interval(self, coverage: float = 0.9) -> tuple[np.ndarray, np.ndarray]:
-        """The central interval.
+        """The central interval. It warns if too few rows could confirm the coverage.
 
         Args:
             coverage: The probability inside it: 0.9 means 90%.
@@ -93,7 +109,8 @@ class PredictiveDistribution:
         Returns:
             `(lower, upper)`, each in the shape of `mean`.
         """
-        checks.probability("coverage", coverage)
+        if reason := caution(self.calibration_rows, coverage):
+            warnings.warn(reason, stacklevel=2)
         levels = np.array([[1 - coverage], [1 + coverage]]) / 2
         lower, upper = self._join([each.quantile(levels) for each in self.marginals])
         return lower, upper
@@ -118,7 +135,9 @@ class PredictiveDistribution:
         Returns:
             Each target's own distribution, with results of shape (rows,).
         """
-        return [PredictiveDistribution((marginal,), True) for marginal in self.marginals]
+        return [
+            replace(self, marginals=(marginal,), flat=True, names=()) for marginal in self.marginals
+        ]
 
     def __len__(self) -> int:
         return len(self.marginals[0].location)

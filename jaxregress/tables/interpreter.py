@@ -101,7 +101,7 @@ class Interpreter:
         if meaning.kind == "category":
             return self._labels(raw)
         if meaning.kind == "date":
-            return self._dates(raw, meaning)
+            return zones.convert(*self._dates(raw, meaning), meaning.zone)
         values = self._numbers(raw, meaning)
         if self.missing:
             words = pa.array([word.strip().lower() for word in self.missing])
@@ -114,6 +114,10 @@ class Interpreter:
                 "NaN for a missing value"
             )
         return values
+
+    def instants(self, raw: Raw, meaning: Meaning) -> np.ndarray:
+        """A column of dates in UTC, and not in local time."""
+        return zones.instants(*self._dates(raw, meaning), meaning.zone)
 
     def _settled(self, raw: Raw, meaning: Meaning) -> tuple[Meaning, np.ndarray]:
         values = self.read(raw, meaning)
@@ -199,12 +203,13 @@ class Interpreter:
                 return None
         return values
 
-    def _dates(self, raw: Raw, meaning: Meaning) -> np.ndarray:
+    def _dates(self, raw: Raw, meaning: Meaning) -> tuple[np.ndarray, np.ndarray | None]:
+        """The dates on their own clocks, and their offsets from UTC."""
         if raw.form == "date":
-            return zones.convert(raw.values, raw.offsets, meaning.zone)
+            return raw.values, raw.offsets
         text = as_arrow(raw.values if raw.form == "text" else raw.labels())
         if not self.missing and (values := dates.plain(text)) is not None:
-            return values
+            return values, None
         cells = Cells(text, self.missing)
         parsed = dates.parse(dates.expand(cells.text))
         if parsed.abbreviated.any() and meaning.zone not in (None, AS_WRITTEN):
@@ -214,7 +219,7 @@ class Interpreter:
                 f"{cell!r}, whose letters fix no offset; write an offset such as -05:00, or none"
             )
         local = self._choose(cells, parsed.readings, meaning, self.order, lambda: meaning.style)
-        return zones.convert(local, parsed.offsets, meaning.zone)[cells.codes]
+        return local[cells.codes], parsed.offsets[cells.codes]
 
     def _choose(
         self,

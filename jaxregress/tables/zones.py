@@ -54,12 +54,29 @@ def convert(local: np.ndarray, offsets: np.ndarray | None, zone: str | None) -> 
     return np.where(stays, local, converted)
 
 
+def instants(local: np.ndarray, offsets: np.ndarray | None, zone: str | None) -> np.ndarray:
+    """Dates in UTC. Those without an offset are in the zone, if there is one."""
+    utc = local
+    if zone not in (None, AS_WRITTEN):
+        zoned = pc.assume_timezone(
+            pa.array(local), _for_arrow(zone), ambiguous="earliest", nonexistent="latest"
+        )
+        utc = zoned.to_numpy(False).astype(DATE)
+    if offsets is None:
+        return utc
+    return np.where(np.isnan(offsets), utc, _utc(local, np.nan_to_num(offsets)))
+
+
+def _for_arrow(zone: str) -> str:
+    return re.sub("^UTC(?=[+-])", "", zone)
+
+
 def _utc(local: np.ndarray, offsets: np.ndarray) -> np.ndarray:
     return local - offsets.astype("m8[s]")
 
 
 def _in_zone(utc: np.ndarray, zone: str) -> np.ndarray:
-    zoned = pa.array(utc, pa.timestamp("us", re.sub("^UTC(?=[+-])", "", zone)))
+    zoned = pa.array(utc, pa.timestamp("us", _for_arrow(zone)))
     return pc.local_timestamp(zoned).to_numpy(False).astype(DATE)
 
 

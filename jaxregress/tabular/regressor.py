@@ -2,16 +2,19 @@
 
 import inspect
 import io
+import threading
 import warnings
 from collections.abc import Iterable, Sequence
 from numbers import Integral
 from typing import Any, Literal, Self
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from jaxregress._runtime.files import PathLike
 from jaxregress.core import adaptive, checks
-from jaxregress.predictive.distribution import PredictiveDistribution
+from jaxregress.predictive.distribution import PredictiveDistribution, caution
+from jaxregress.predictive.marginal import Marginal
 from jaxregress.tables import frames
 from jaxregress.tables.table import Table
 from jaxregress.tabular import storage
@@ -20,7 +23,9 @@ from jaxregress.tabular.model.adaptation import Labelled
 from jaxregress.tabular.model.fitted import Model
 from jaxregress.tabular.storage import Commands, Contents, pickled
 
-_EXPECTED_MISSES = 0.999  # a coverage is confirmed if the held-out rows should show one miss
+# Adapting replaces a model by the next, so threads must take turns. Pickles and copies of an
+# estimator must not hold a lock, so the locks are kept here.
+_TURNS: "WeakKeyDictionary[Regressor, threading.RLock]" = WeakKeyDictionary()
 
 
 class Regressor:
@@ -91,7 +96,7 @@ class Regressor:
         model = self._fitted()
         table = frames.read(X, model.schema)
         marginals = (adaptation.predict(t.ensemble, t.adaptation, table) for t in model.targets)
-        return PredictiveDistribution(tuple(marginals), model.flat, self.target_names_)
+        return _distribution(model, marginals)
 
     def predict(self, X: Any, return_std: bool = False) -> Any:
         """Predict each row's mean.
@@ -116,8 +121,6 @@ class Regressor:
         Returns:
             `(lower, upper)`: each (rows,) or (rows, targets), as the training `y` was.
         """
-        if caution := self.caution(coverage):
-            warnings.warn(caution, stacklevel=2)
         return self.predict_distribution(X).interval(coverage)
 
     def caution(self, coverage: float) -> str | None:
@@ -129,16 +132,11 @@ class Regressor:
         Returns:
             A sentence that says why not, or None.
         """
-        checks.probability("coverage", coverage)
-        rows = self.rows_seen_ + min(target.held_out.rows for target in self.model_.targets)
-        if (1 - coverage) * (rows + 1) > _EXPECTED_MISSES:
-            return None
-        return (
-            f"{rows} held-out rows cannot confirm {100 * coverage:g}% coverage; these intervals "
-            "rest on an assumed heavy tail"
-        )
+        return caution(self._fitted().calibration_rows, coverage)
 
-    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None, *, delay: int = 0) -> Self:
+    def partial_fit(
+        self, X: Any, y: Any, sample_weight: Any = None, *, delay: int | None = None
+    ) -> Self:
         """Adapt to these rows, in order and in closed form. An unfitted estimator is fitted.
 
         Args:
@@ -146,18 +144,20 @@ class Regressor:
             y: Their targets, (rows,) or (rows, targets). A NaN is skipped.
             sample_weight: How much each row counts, (rows,), on the scale of the training weights.
             delay: How many further rows you predict before a target arrives. The intervals are
-                calibrated for predictions that far ahead.
+                calibrated for predictions that far ahead. By default, as you last said, or 0.
 
         Returns:
             The estimator itself.
         """
-        if not hasattr(self, "model_"):
-            return self.fit(X, y, sample_weight)
-        model = self.model_
-        pairs = zip(model.targets, self._labelled(X, y, sample_weight, delay), strict=True)
-        self.model_ = model.adapted(
-            [adaptation.update(t.ensemble, t.adaptation, data, delay) for t, data in pairs]
-        )
+        with self._turn():
+            if not hasattr(self, "model_"):
+                return self.fit(X, y, sample_weight)
+            model = self.model_
+            delay = model.delay if delay is None else delay
+            pairs = zip(model.targets, self._labelled(X, y, sample_weight, delay), strict=True)
+            self.model_ = model.adapted(
+                [adaptation.update(t.ensemble, t.adaptation, data, delay) for t, data in pairs]
+            )
         return self
 
     def stream(
@@ -176,13 +176,14 @@ class Regressor:
         Returns:
             What was predicted for each row, before its target was known.
         """
-        model = self._fitted()
-        pairs = zip(model.targets, self._labelled(X, y, sample_weight, delay), strict=True)
-        results = [adaptation.stream(t.ensemble, t.adaptation, data, delay) for t, data in pairs]
-        self.model_ = model.adapted([state for state, _ in results])
-        return PredictiveDistribution(
-            tuple(marginal for _, marginal in results), model.flat, self.target_names_
-        )
+        with self._turn():
+            model = self._fitted()
+            pairs = zip(model.targets, self._labelled(X, y, sample_weight, delay), strict=True)
+            results = [
+                adaptation.stream(t.ensemble, t.adaptation, rows, delay) for t, rows in pairs
+            ]
+            model = self.model_ = model.adapted([state for state, _ in results])
+        return _distribution(model, (marginal for _, marginal in results))
 
     def reset(self) -> Self:
         """Undo all adaptation.
@@ -190,9 +191,11 @@ class Regressor:
         Returns:
             The estimator itself.
         """
-        model = self._fitted()
-        unadapted = [adaptation.reset(t.ensemble, t.adaptation) for t in model.targets]
-        self.model_ = model.adapted(unadapted)
+        with self._turn():
+            model = self._fitted()
+            unadapted = [adaptation.reset(t.ensemble, t.adaptation) for t in model.targets]
+            self.model_ = model.adapted(unadapted)
+            self.commands_ = Commands(self.commands_.time)  # its updates may now be repeated
         return self
 
     def save(self, path: PathLike) -> None:
@@ -233,7 +236,7 @@ class Regressor:
     @property
     def rows_seen_(self) -> int:
         """The rows learnt since `fit` or `reset`, by the target that had the most."""
-        return max(int(target.adaptation.head.rows) for target in self._fitted().targets)
+        return self._fitted().rows_seen
 
     def __getstate__(self) -> dict[str, Any]:
         """What was learnt travels as the file's bytes, so a pickle outlives the classes too."""
@@ -250,6 +253,9 @@ class Regressor:
             contents = storage.read(io.BytesIO(state.pop("file")), "this pickle's model")
             state |= {"model_": contents.model, "commands_": contents.commands}
         vars(self).update(state)
+
+    def _turn(self) -> "threading.RLock":
+        return _TURNS.setdefault(self, threading.RLock())
 
     def _fitted(self) -> Model:
         if not hasattr(self, "model_"):
@@ -291,6 +297,11 @@ class Regressor:
         checks.non_negative("beta", float(self.beta))
         checks.one_of("likelihood", self.likelihood, ("gaussian", "student_t"))
         checks.one_of("target_transform", self.target_transform, ("auto", "log", None))
+
+
+def _distribution(model: Model, marginals: Iterable[Marginal]) -> PredictiveDistribution:
+    names = tuple(target.meaning.name for target in model.targets)
+    return PredictiveDistribution(tuple(marginals), model.flat, names, model.calibration_rows)
 
 
 _PARAMETERS = tuple(inspect.signature(Regressor).parameters)

@@ -41,6 +41,21 @@ class Model(NamedTuple):
         """The meanings of the targets' columns."""
         return Schema(tuple(target.meaning for target in self.targets), True, self.schema.missing)
 
+    @property
+    def delay(self) -> int:
+        """How many further rows are predicted before a target arrives, as the user last said."""
+        return self.targets[0].adaptation.head.delay
+
+    @property
+    def rows_seen(self) -> int:
+        """The rows learnt since fitting, by the target that had the most."""
+        return max(int(target.adaptation.head.rows) for target in self.targets)
+
+    @property
+    def calibration_rows(self) -> int:
+        """The rows whose errors have shown how wide the intervals must be."""
+        return self.rows_seen + min(target.held_out.rows for target in self.targets)
+
     def categories(self, position: int) -> list[Category]:
         """What each target's ensemble knows of the levels in this column."""
         encoders = (target.ensemble.encoder for target in self.targets)

@@ -7,6 +7,7 @@ every format.
 import hashlib
 import io
 import json
+from functools import cache
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -20,6 +21,8 @@ MAX_DOCUMENT_BYTES = 50_000_000
 _MAX_HEADER_BYTES = 2 * MAX_DOCUMENT_BYTES  # safetensors' own limit
 _LENGTH_BYTES = 8  # a safetensors file starts with the length of its header
 _DAMAGE = safetensors.SafetensorError, KeyError, TypeError, ValueError
+
+_dtype_name = cache(str)  # NumPy takes longer to spell a dtype than to hash a small array
 
 
 def pack(document: Record, version: int) -> bytes:
@@ -77,7 +80,7 @@ def _document(file: BinaryIO, envelope: Record) -> Record:
 def _digest(text: str, arrays: dict[str, np.ndarray]) -> str:
     digest = hashlib.sha256(text.encode())
     for name, array in sorted(arrays.items()):
-        digest.update(f"{name} {array.dtype} {array.shape}".encode())
+        digest.update(f"{name} {_dtype_name(array.dtype)} {array.shape}".encode())
         digest.update(array.data)
     return digest.hexdigest()
 

@@ -15,6 +15,7 @@ from jaxregress.predictive.calibration import Calibration
 from jaxregress.predictive.marginal import LogLink
 from jaxregress.predictive.shapes import Family, Shape
 from jaxregress.tables.table import Meaning, Schema
+from jaxregress.tabular.model import seen
 from jaxregress.tabular.model.categories import Category, Effects
 from jaxregress.tabular.model.encoding import Date, Doubt, Encoder, Scaling
 from jaxregress.tabular.model.ensemble import Ensemble
@@ -29,6 +30,7 @@ class Commands(NamedTuple):
 
     time: Meaning | None = None  # the column that orders the rows
     last_update: str | None = None  # a hash of the rows that were learnt last
+    window: seen.Window = seen.NOTHING  # with a time column, the latest rows learnt
 
 
 class Contents(NamedTuple):
@@ -67,6 +69,7 @@ _MEANING = _Flat(Meaning, "name kind style unit zone declared left_out")
 _RULES = _Flat(Rules, "trusted_rows head_start shape_rate shape_return")
 _SCALING = _Flat(Scaling, "median spread centre scale low high clock has_gaps")
 _WAVES = _Flat(Waves, "low high rates phases kernel")
+_WINDOW = _Flat(seen.Window, "times hashes start")
 
 _NET_FUNCTIONS = {"activation": "silu", "wave": "t * (1/2 - |t|)"}
 
@@ -109,11 +112,16 @@ def _read_schema(record: Record) -> Schema:
 
 
 def _write_commands(commands: Commands) -> Record:
-    return {"time": _MEANING.write(commands.time), "last_update": commands.last_update}
+    return {
+        "time": _MEANING.write(commands.time),
+        "last_update": commands.last_update,
+        "window": _WINDOW.write(commands.window),
+    }
 
 
 def _read_commands(record: Record) -> Commands:
-    return Commands(_MEANING.read(record["time"]), record["last_update"])
+    window = _WINDOW.read(record.get("window")) or seen.NOTHING
+    return Commands(_MEANING.read(record["time"]), record["last_update"], window)
 
 
 def _write_target(target: Target) -> Record:
