@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple, NoReturn
 
 import numpy as np
@@ -14,8 +15,9 @@ from jaxregress.tables.names import amount, fold
 from jaxregress.tables.raw import Raw
 from jaxregress.tables.table import AS_WRITTEN, Meaning
 
-_SAMPLE_ROWS = 2000  # in which to look for a number that shows the decimal mark
+_SAMPLE_ROWS = 2000  # enough to show what a column's cells are like
 _SURELY_POINT = r"\.(\d\d?|\d{4,})$|^-?0\."
+_ISO_DATE = r"^\d{4}-\d\d-\d\d"
 _INDEX_NAMES = "", "unnamed: 0"  # as pandas writes its row numbers, and reads them back
 
 
@@ -125,8 +127,8 @@ class Interpreter:
 
     def _guess(self, raw: Raw, digits_are_labels: bool) -> Meaning:
         text = as_arrow(raw.values)
-        if matches(text[:_SAMPLE_ROWS], _SURELY_POINT).any() and numerals.plain(text) is not None:
-            return Meaning(raw.name, "number")  # the quick way
+        if plain := self._at_a_glance(raw.name, text):
+            return plain
         cells = Cells(text, self.missing)
         meaning = guessing.guess(raw.name, cells)
         if (
@@ -142,6 +144,24 @@ class Interpreter:
             return meaning._replace(zone=AS_WRITTEN)
         local = self._choose(cells, parsed.readings, meaning, self.order, lambda: None)
         return meaning._replace(zone=zones.infer(local, parsed.offsets))
+
+    def _at_a_glance(self, name: str, text: pa.Array) -> Meaning | None:
+        """Plain decimals, ISO dates and free text are told without a look at each distinct cell."""
+        sample = text[:_SAMPLE_ROWS]
+        if matches(sample, _SURELY_POINT).any() and numerals.plain(text) is not None:
+            return Meaning(name, "number")
+        if matches(sample, _ISO_DATE).any() and dates.plain(text) is not None:
+            return Meaning(name, "date")
+        if len(text) > _SAMPLE_ROWS:
+            cells = Cells(
+                text.take(np.linspace(0, len(text) - 1, _SAMPLE_ROWS, dtype=int)), self.missing
+            )
+            if (
+                2 * cells.known.sum() > _SAMPLE_ROWS
+                and guessing.guess(name, cells).kind == "category"
+            ):
+                return Meaning(name, "category")
+        return None
 
     def _labelled(self, raw: Raw, cells: Cells) -> bool:
         """Whether digits that are held as text are labels. A word among them is worth a warning."""
@@ -188,7 +208,7 @@ class Interpreter:
 
         def habit() -> str | None:
             usual = None if matches(written, ",").any() else self.usual_mark
-            return self._decimal_mark() or meaning.style or usual
+            return self._decimal_mark or meaning.style or usual
 
         return self._choose(cells, readings, meaning, self.decimal, habit)[cells.codes]
 
@@ -256,6 +276,7 @@ class Interpreter:
         self._styles[meaning.name] = style
         return readings[style]
 
+    @cached_property
     def _decimal_mark(self) -> str | None:
         """That of the table's other numbers, if they agree."""
         marks: set[str] = set()
