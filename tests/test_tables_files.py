@@ -20,6 +20,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from oracles import cars
+from pyarrow import parquet
 
 from jaxregress.cli import datasets
 from jaxregress.tables import dates, numerals
@@ -133,6 +134,14 @@ FORMS = {
     "zstd": pa.compress(CLEAN.encode(), "zstd", asbytes=True),
     "zip": zipped(table=CLEAN),
     "parquet": FRAME.to_parquet(),
+    "parquet of long text": written(
+        lambda buffer: parquet.write_table(
+            pa.Table.from_pandas(FRAME.astype(str)).cast(
+                pa.schema(dict.fromkeys(FRAME, pa.large_string()))
+            ),
+            buffer,
+        )
+    ),
     "json lines": FRAME.to_json(orient="records", lines=True, date_format="iso"),
     "packed json lines": gzip.compress(
         FRAME.astype(str).to_json(orient="records", lines=True).encode()

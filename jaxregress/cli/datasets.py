@@ -96,7 +96,7 @@ class Reader:
 
     def _text(self) -> Iterator[pa.Array]:
         columns = self._batch.cells.columns
-        return (c.combine_chunks() for c in columns if c.type in (pa.string(), pa.large_string()))
+        return (self.raw(at).values for at, column in enumerate(columns) if raw.is_text(column))
 
     def _is_level(self, position: int, text: str) -> bool:
         if self._model is None or position not in self.positions:

@@ -62,10 +62,15 @@ def from_series(name: str, series: nw.Series[Any], known: Meaning | None = None)
     return from_numpy(name, values)
 
 
+def is_text(column: pa.ChunkedArray) -> bool:
+    """Whether a column of a file has any of Arrow's types of text."""
+    return column.type in (pa.string(), pa.large_string(), pa.string_view())
+
+
 def from_arrow(name: str, column: pa.ChunkedArray) -> Raw:
     """A column of a file."""
-    if column.type in (pa.string(), pa.large_string()):
-        return Raw(name, "text", column.combine_chunks())
+    if is_text(column):
+        return Raw(name, "text", column.cast(pa.string()).combine_chunks())
     if pa.types.is_nested(column.type) or "binary" in str(column.type):
         raise ValueError(f"column {name!r} holds {column.type}; leave it out with --drop")
     if pa.types.is_dictionary(column.type):
