@@ -288,3 +288,17 @@ def test_reports_suit_any_console(command, monkeypatch):
         HeteroscedasticRegressor(steps=20).fit(TABLE, Y)
         assert cli.main(line) == 0
     assert b"\\u0142\xf3d" in console.buffer.getvalue()
+
+
+def test_one_column_of_decimal_commas_or_of_durations(command):
+    table = pd.DataFrame({"wait": np.arange(60) + 0.5})
+    HeteroscedasticRegressor(steps=20).fit(table, table.wait).save("waits")
+    write("points.csv", table)
+    write("commas.csv", table, sep=";", decimal=",")
+    table.apply(pd.to_timedelta, unit="s").to_parquet("typed.parquet")
+    command("predict", "waits", "typed.parquet", "--out", "seconds.csv")
+    expected, *others = (
+        pd.read_csv(io.StringIO(command("predict", "waits", name))).iloc[:, -4:].to_numpy()
+        for name in ("points.csv", "commas.csv", "seconds.csv")
+    )
+    np.testing.assert_array_equal(others, [expected] * 2)

@@ -35,7 +35,7 @@ def later(training, values):
     [
         ([f"2024-0{m}-01T00:00:00Z" for m in "123"], MONTHS),
         (["2024-01", "2024-02", "2024-03"], MONTHS),
-        (["2024-01-01", "", "2024-03-01"], [MONTHS[0], np.datetime64("NaT"), MONTHS[2]]),
+        (["2024-01-01", "", "2024-03-01"], [MONTHS[0], np.datetime64("NaT", "us"), MONTHS[2]]),
         (["1.25", np.float32("nan"), "2"], [1.25, np.nan, 2]),
         ([1.5, "?", 900, 2.201], [1.5, np.nan, 900, 2.201]),
         (pd.period_range("2024-01", periods=3, freq="M"), MONTHS),

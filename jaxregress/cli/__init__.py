@@ -11,7 +11,11 @@ from types import ModuleType
 
 from jaxregress.cli import arguments, cache
 
-_COMPILING = "compare", "fit", "update"  # the other commands never import JAX
+_COMPILING = "compare", "fit", "update"  # the other commands start without JAX
+
+# Exit statuses, as a shell reports the signals.
+_INTERRUPTED = 130
+_BROKEN_PIPE = 141
 
 
 def _load(command: str) -> ModuleType:
@@ -49,7 +53,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.flush()
     except BrokenPipeError:  # the reader has seen enough; keep Python from flushing again
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 141
+        return _BROKEN_PIPE
     except (ValueError, OSError) as error:
         message = str(error)
         if isinstance(error, OSError) and error.filename:
@@ -57,5 +61,5 @@ def main(argv: Sequence[str] | None = None) -> int:
         print("jaxregress: error:", *message.splitlines(), file=sys.stderr)
         return 1
     except KeyboardInterrupt:
-        return 130
+        return _INTERRUPTED
     return 0

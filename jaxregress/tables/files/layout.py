@@ -36,7 +36,8 @@ def split_lines(lines: list[str], expected: Collection[str]) -> tuple[str, list[
         return max(widths.values(), default=0)
 
     best = max(DELIMITERS, key=lambda delimiter: (has_header(delimiter), even_rows(delimiter)))
-    if 2 * even_rows(best) <= len(tables[best]) and not has_header(best):
+    uneven = 2 * even_rows(best) <= len(tables[best])
+    if not has_header(best) and (uneven or (len(wanted) == 1 and _named(tables[best][0], wanted))):
         # One column: split at a character that does not occur.
         best = next((each for each in reversed(DELIMITERS) if not even_rows(each)), best)
     return best, tables[best]
@@ -57,7 +58,8 @@ def find_header(
     candidates = rows[:HEADER_ROWS]
     if not any(_named(row, wanted) for row in candidates):  # then no row of data may pass for it
         usual = Counter(len(_filled(row)) for row in candidates).most_common(1)[0][0]
-        candidates = [next(row for row in candidates if len(_filled(row)) >= usual - 1)]
+        wide = (row for row in candidates if len(row.cells) >= usual)
+        candidates = [next(row for row in wide if len(_filled(row)) >= usual - 1)]
     header = max(candidates, key=likeness)
     if likeness(header) == (0, 0) and header.cells[:2] != ["0", "1"][: len(header.cells)]:
         raise ValueError(f"{name} has no header: its first row must name the columns")

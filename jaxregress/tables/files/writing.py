@@ -9,6 +9,7 @@ from itertools import chain
 from pathlib import Path
 from typing import Any, BinaryIO
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
@@ -94,6 +95,8 @@ def _write_text(file: BinaryIO, batches: Iterator[pa.Table], delimiter: str) -> 
 
 def _harmless(name: str, column: pa.ChunkedArray) -> pa.Array:
     """The column, with an apostrophe before any text that would run as a formula."""
+    if pa.types.is_duration(column.type):  # Arrow would write a bare count of its own ticks
+        return pa.array(column.to_numpy() / np.timedelta64(1, "s"), from_pandas=True)
     if pa.types.is_primitive(column.type):
         return column.combine_chunks()
     text = _as_text(name, column)
