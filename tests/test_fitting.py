@@ -2,6 +2,7 @@
 
 from types import SimpleNamespace
 
+import jax
 import numpy as np
 import pandas as pd
 import pytest
@@ -12,7 +13,15 @@ from scipy import stats
 
 from jaxregress import HeteroscedasticRegressor
 from jaxregress.tables.frames import infer as read
-from jaxregress.tabular.fitting import assembly, committee, folds, order, scales, selection
+from jaxregress.tabular.fitting import (
+    assembly,
+    committee,
+    folds,
+    order,
+    scales,
+    selection,
+    trainable,
+)
 from jaxregress.tabular.fitting.committee import Committee
 from jaxregress.tabular.fitting.inputs import fit_encoder
 from jaxregress.tabular.fitting.levels import fit_effects, fit_levels
@@ -202,3 +211,17 @@ def test_gates_shut_useless_inputs(rng):
     importance = model.model_.targets[0].ensemble.encoder.importance
     assert error < 0.25
     assert importance[2:].sum() < 0.05 * importance[:2].sum()
+
+
+def test_averaged_weights_lag_a_moving_net_and_keep_a_settled_one_exactly(rng):
+    optimizer = trainable.optimizer(trainable.Hyperparameters(SUPPLE, 1e4))
+    start = jax.numpy.asarray(rng.normal(size=50), "float32")
+
+    def average(speed):
+        def step(t, state):
+            return optimizer.update(0 * start, state, start + speed * t)[1]
+
+        return jax.lax.fori_loop(0, 10_000, step, optimizer.init(start))[-1].weights
+
+    assert_array_equal(average(0.0), start)
+    assert_allclose(average(1e-3) - start, 1e-3 * (10_000 - 500), atol=0.01)

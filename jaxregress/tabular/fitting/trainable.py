@@ -5,6 +5,7 @@ from itertools import count, pairwise
 from typing import Any, NamedTuple
 
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
 import optax
 from jax import Array
@@ -156,7 +157,8 @@ def optimizer(hyperparameters: Hyperparameters) -> optax.GradientTransformation:
 def _averaging() -> optax.GradientTransformation:
     def update(updates: Any, state: Any, params: Any = None) -> tuple[Any, Average]:
         span = jnp.minimum(1 + AVERAGED_SHARE * state.steps, AVERAGED_STEPS)
-        weights = optax.incremental_update(params, state.weights, 1 / span)
+        # Not `optax.incremental_update`, whose two shares miss 1 in float32, which adds up.
+        weights = jax.tree.map(lambda old, new: old + (new - old) / span, state.weights, params)
         return updates, Average(state.steps + 1, weights)
 
     return optax.GradientTransformation(lambda params: Average(jnp.zeros(()), params), update)
