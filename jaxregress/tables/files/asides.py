@@ -83,9 +83,11 @@ def sift(batch: Batch, is_level: IsLevel, *, last: bool) -> dict[str, np.ndarray
     reasons = {reason: np.zeros(len(empty), bool) for reason in (COMMENT, TOTAL, HEADER)}
     if len(suspects):
         judge = _Judge(batch.cells, positions, starts, suspects)
-        reasons[HEADER][suspects] = judge.headers()
-        reasons[COMMENT][suspects] = judge.comments() & ~judge.headers()
-        reasons[TOTAL][suspects] = judge.totals(last) & ~(judge.headers() | judge.comments())
+        headers = judge.headers()
+        comments = judge.comments() & ~headers
+        reasons[HEADER][suspects] = headers
+        reasons[COMMENT][suspects] = comments
+        reasons[TOTAL][suspects] = judge.totals(last) & ~(headers | comments)
     return {EMPTY: empty} | reasons
 
 
