@@ -1,6 +1,8 @@
-"""Adaptation under drift, beside river and refitting: python benchmarks/streams.py DIR [--speed]
+"""Adaptation under drift: python benchmarks/streams.py DIR [--speed] [--rows] [--scheduled]
 
-DIR holds bike_hour.csv, air_quality_uci.csv and beijing_pm25.csv. `--speed` skips the scores.
+DIR holds bike_hour.csv, air_quality_uci.csv and beijing_pm25.csv. The flags choose parts: the
+speed, the scores row by row beside river and refitting, and the scheduled job. By default all three
+run.
 """
 
 import sys
@@ -10,6 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import scheduled
 import torch
 from harness import header, race, row, speed_header, speed_row
 from river.linear_model import BayesianLinearRegression
@@ -22,16 +25,43 @@ REFIT_ROWS = WINDOW = 1000
 
 
 def streams(folder):
-    """Yield (name, inputs, targets, training rows)."""
+    """Yield (name, inputs, targets, training rows, times)."""
     bike = pd.read_csv(folder / "bike_hour.csv")
     inputs = bike.loc[:, "season":"windspeed"].drop(columns=["yr", "mnth"])
-    yield "Bike", inputs, bike.cnt.to_numpy(float), (bike.yr == 0).sum()
-    air = (
-        pd.read_csv(folder / "air_quality_uci.csv").filter(regex=r"^(PT08|T$|RH|AH|CO\()").dropna()
-    )
-    yield "Air quality", air.drop(columns="CO(GT)"), air["CO(GT)"].to_numpy(), 2000
+    times = pd.to_datetime(bike.dteday) + pd.to_timedelta(bike.hr, "h")
+    yield "Bike", inputs, bike.cnt.to_numpy(float), (bike.yr == 0).sum(), times
+    air = pd.read_csv(folder / "air_quality_uci.csv")
+    times = pd.to_datetime(air.Date + " " + air.Time, format="%d/%m/%Y %H.%M.%S")
+    air = air.filter(regex=r"^(PT08|T$|RH|AH|CO\()").dropna()
+    yield "Air quality", air.drop(columns="CO(GT)"), air["CO(GT)"].to_numpy(), 2000, times
     city = pd.read_csv(folder / "beijing_pm25.csv").drop(columns="No")
-    yield "Beijing", city.drop(columns="pm2.5"), city["pm2.5"].to_numpy(), (city.year == 2010).sum()
+    times = pd.to_datetime(city[["year", "month", "day", "hour"]])
+    yield (
+        "Beijing",
+        city.drop(columns="pm2.5"),
+        city["pm2.5"].to_numpy(),
+        (city.year == 2010).sum(),
+        times,
+    )
+
+
+def trained(folder):
+    """Yield (name, model, later inputs, their targets), without a date column and with one."""
+    for name, X, y, start, times in streams(folder):
+        for label, inputs in ((name, X), (f"{name}, dated", X.assign(date=times))):
+            model = HeteroscedasticRegressor().fit(inputs[:start], y[:start])
+            yield label, model, inputs[start:], y[start:]
+
+
+def scheduled_job(folder):
+    header(*scheduled.COLUMNS)
+    for each in trained(folder):
+        scheduled.report(*each)
+
+
+def told(folder):
+    for name, *each in trained(folder):
+        print(name, *(f"{scheduled.told_nll(*each, batch):.3f}" for batch in scheduled.BATCHES))
 
 
 def parts(distribution, y):
@@ -97,7 +127,7 @@ def accuracy(folder):
             *(format(*pair) for pair in zip(figures, (".4g", ".3f", ".1%", ".1%"), strict=False)),
         )
 
-    for name, X, y, start in streams(folder):
+    for name, X, y, start, _ in streams(folder):
         order = np.random.default_rng(0).permutation(len(y))
         for label, inputs, targets in (
             (name, X, y),
@@ -137,7 +167,7 @@ def speed(folder):
             10,
         )
 
-    _, X, y, start = next(streams(folder))
+    _, X, y, start, _ = next(streams(folder))
     model = HeteroscedasticRegressor().fit(X[:start], y[:start])
     ours, river = race(lambda: model.stream(X, y).mean, river_job(64, 0.99), rounds=3)
     speed_row(
@@ -159,6 +189,12 @@ def speed(folder):
 
 
 if __name__ == "__main__":
-    speed(Path(sys.argv[1]))
-    if "--speed" not in sys.argv:
-        accuracy(Path(sys.argv[1]))
+    folder, *flags = sys.argv[1:]
+    parts_by_flag = {
+        "--speed": speed,
+        "--rows": accuracy,
+        "--scheduled": scheduled_job,
+        "--told": told,
+    }
+    for flag in flags or ["--speed", "--rows", "--scheduled"]:
+        parts_by_flag[flag](Path(folder))

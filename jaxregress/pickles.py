@@ -13,7 +13,8 @@ from joblib.numpy_pickle_utils import _validate_fileobject_and_memmap as decompr
 
 from jaxregress._runtime.files import PathLike
 from jaxregress.core.adaptive import stored
-from jaxregress.predictive.marginal import LogLink, Marginal
+from jaxregress.predictive.links import LogLink
+from jaxregress.predictive.marginal import Marginal
 from jaxregress.predictive.shapes import Family, Shape
 from jaxregress.tabular.storage import format_1
 

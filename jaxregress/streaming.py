@@ -28,14 +28,15 @@ from jaxregress._runtime.arrays import as_array
 from jaxregress._runtime.precision import highest_precision, working_dtype
 from jaxregress._runtime.tiling import map_tiles
 from jaxregress.core import adaptive, checks
-from jaxregress.core.adaptive import Observations, State
+from jaxregress.core.adaptive import Observations, Questions, State
+from jaxregress.core.adaptive.state import Pace
 from jaxregress.core.head import Prediction
 
 __all__ = ["State", "init", "predict", "stream", "update"]
 
 
 def init(
-    in_features: int, out_features: int = 1, *, delay: int = 0, dtype: DTypeLike = float
+    in_features: int, out_features: int = 1, *, delay: int | None = None, dtype: DTypeLike = float
 ) -> State:
     """A head with no data.
 
@@ -43,7 +44,7 @@ def init(
         in_features: The number of features in a row.
         out_features: The number of targets in a row. Each gets its own filters.
         delay: A target arrives only after this many further rows have been predicted, at most
-            10,000. The head then calibrates itself for predictions that far ahead.
+            10,000. `predict` then looks `delay + 1` rows ahead, whatever the updates' size.
         dtype: What rows are cast to; by default JAX's default float.
 
     Returns:
@@ -51,7 +52,7 @@ def init(
     """
     checks.count("in_features", in_features)
     checks.count("out_features", out_features)
-    checks.count("delay", delay, minimum=0, maximum=adaptive.MAX_DELAY)
+    checks.count("delay", delay or 0, minimum=0, maximum=adaptive.MAX_DELAY)
 
     def for_each_output(array: np.ndarray) -> np.ndarray:
         cast = array.astype(working_dtype(dtype) if array.dtype == float else np.int32)
@@ -60,19 +61,32 @@ def init(
     return jax.device_put(jax.tree.map(for_each_output, adaptive.init(in_features, delay)))
 
 
-def predict(state: State, features: ArrayLike, weights: ArrayLike | None = None) -> Prediction:
-    """The distribution of each row, were it the next.
+def predict(
+    state: State,
+    features: ArrayLike,
+    weights: ArrayLike | None = None,
+    *,
+    horizon: ArrayLike | None = None,
+) -> Prediction:
+    """The distribution of each row. Near rows are sharp, and far ones rest on what lasts.
 
     Args:
         state: The head.
         features: (rows, in_features).
         weights: Relative precisions, (rows,) or (rows, out_features); by default their mean so far.
+        horizon: How many rows after the last one learnt these are: 1 is the very next. One number,
+            or (rows,). By default it follows from the head's `delay`, or else it is the usual size
+            of the recent updates.
 
     Returns:
         A `Prediction` whose arrays are (rows, out_features).
     """
     x, _, w = _check(state, features, None, weights)
-    return padding.map_rows(partial(_predict, state), x, w)
+    ahead = as_array(horizon)
+    if ahead is not None:
+        checks.horizons(ahead, len(x), known=isinstance(ahead, np.ndarray))
+        ahead = ahead * np.ones(len(x), np.float32)
+    return padding.map_rows(partial(_predict, state), x, w, ahead)
 
 
 def stream(
@@ -100,7 +114,8 @@ def update(
 ) -> State:
     """Learn rows in order, after any that `stream` left waiting.
 
-    How the rows are cut into calls makes no difference.
+    What is learnt does not depend on how the rows are cut into calls. Only `predict`'s default
+    horizon does.
 
     Args:
         state: The head.
@@ -112,7 +127,8 @@ def update(
     Returns:
         The next state.
     """
-    return padding.scan_rows(_update, state, *_check(state, features, targets, weights))[0]
+    x, y, w = _check(state, features, targets, weights)
+    return padding.scan_rows(partial(_update, state.pace, len(x)), state, x, y, w)[0]
 
 
 def _check(state: State, features: Any, targets: Any, weights: Any) -> tuple[Any, Any, Any]:
@@ -145,7 +161,9 @@ def _each_output(
 
     def run(output: tuple[State, Array, Array]) -> Any:
         state, targets, precisions = output
-        return function(state, Observations(x, targets, precisions, copies))
+        return function(
+            state, Observations(x, jnp.zeros_like(targets), targets, precisions, copies)
+        )
 
     # Not `vmap`, under which a `cond` would run both sides and copy the state.
     return jax.lax.map(run, (state, _by_output(state, y, len(x)), _by_output(state, w, len(x))))
@@ -153,12 +171,17 @@ def _each_output(
 
 @jax.jit
 @highest_precision
-def _predict(state: State, x: Array, w: Array | None) -> Prediction:
+def _predict(state: State, x: Array, w: Array | None, ahead: Array | None) -> Prediction:
     def run(output: tuple[State, Array]) -> Prediction:
         state, precisions = output
-        predict_tile = partial(adaptive.predict, xp, state)
-        features = x.astype(state.anchor.dtype)
-        return map_tiles(predict_tile, features, precisions, most=adaptive.TILE_ROWS)
+        horizons = adaptive.usual_horizon(xp, state.pace) if ahead is None else ahead
+        horizons = jnp.broadcast_to(horizons, len(x)).astype(precisions.dtype)
+        asked = x.astype(precisions.dtype), jnp.zeros_like(precisions), precisions, horizons
+
+        def predict_tile(*tile: Array) -> Prediction:
+            return adaptive.predict(xp, state, Questions(*tile))
+
+        return map_tiles(predict_tile, *asked, most=adaptive.TILE_ROWS)
 
     return jax.tree.map(jnp.transpose, jax.lax.map(run, (state, _by_output(state, w, len(x)))))
 
@@ -175,5 +198,9 @@ def _stream(
 
 @jax.jit
 @highest_precision
-def _update(state: State, x: Array, y: Array, w: Array | None, real: Array) -> tuple[State, None]:
+def _update(
+    pace: Pace, size: Array, state: State, x: Array, y: Array, w: Array | None, real: Array
+) -> tuple[State, None]:
+    """Learn one piece of an update of `size` rows, before which the head had this pace."""
+    state = state._replace(pace=jax.vmap(lambda own: adaptive.paced(xp, own, size))(pace))
     return _each_output(partial(adaptive.update, xp), state, x, y, w, real)[0], None

@@ -4,6 +4,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from jaxregress import cli
+from jaxregress._runtime import startup
 
 settings.register_profile(
     "seeded",
@@ -39,7 +40,8 @@ def compilations():
 def command(capsys, monkeypatch):
     """Run `jaxregress` in this process; return its output, or its error if `fails`.
 
-    With `warns`, return both its output and what it said on standard error.
+    With `warns`, return both its output and what it said on standard error. Otherwise it may
+    say only that some rows are unfamiliar, as a few of any sample are.
     """
     monkeypatch.setattr(cli.cache, "enable", lambda: None)
 
@@ -52,7 +54,13 @@ def command(capsys, monkeypatch):
         assert fails in (None, bool(status)), printed.err
         if warns:
             return printed
-        assert printed.err.count("\n") == fails
+        assert sum("are unfamiliar" not in line for line in printed.err.splitlines()) == fails
         return printed.err if fails else printed.out
 
     return run
+
+
+@pytest.fixture
+def in_numpy(monkeypatch):
+    """Adapt estimators without JAX, which would compile for each of a test's few short streams."""
+    monkeypatch.setattr(startup, "worth_starting", lambda seconds: False)

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pandas as pd
-from scipy import linalg, stats
+from scipy import linalg, signal, stats
 
 
 class ExactHead:
@@ -94,3 +94,22 @@ def kalman_filter(design, y, precisions, covariance, transition, process_noise):
         covariance = (np.eye(len(h)) - np.outer(gain, h)) @ covariance
         covariance = transition @ covariance @ transition.T + process_noise
     return np.transpose(moments)
+
+
+def demand(rows, level=0.0, seed=0):
+    """An hourly series with a daily cycle, whose errors run together for a day or so."""
+    rng = np.random.default_rng(seed)
+    table = pd.DataFrame(
+        {"when": pd.date_range("2020", periods=rows, freq="h"), "heat": rng.normal(size=rows)}
+    )
+    lasting = signal.lfilter([0.3], [1, -0.95], rng.normal(size=rows))
+    cycle = 2 * np.sin(np.arange(rows) * 2 * np.pi / 24)
+    return table, level + table.heat.to_numpy() + cycle + lasting + 0.1 * rng.normal(size=rows)
+
+
+def covered(predicted, y):
+    """The share of the targets inside the 90% intervals of a distribution, or of a Gaussian."""
+    if hasattr(predicted, "interval"):
+        lower, upper = predicted.interval(0.9)
+        return np.mean((lower <= y) & (y <= upper))
+    return np.mean(abs(y - np.asarray(predicted.mean)) < 1.645 * np.asarray(predicted.std))

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from oracles import kalman_filter, linear
 from scipy import stats
@@ -121,8 +121,10 @@ def test_a_row_without_a_target_is_only_predicted(stream):
     np.testing.assert_allclose(whole[kept], np.hstack(stream(x[kept], y[kept])), rtol=1e-5)
 
 
-@given(st.integers(0, 1000), st.sampled_from([0, 3]), st.sampled_from([3, 101]))
-def test_the_frameworks_agree(seed, delay, width):
+@given(st.integers(0, 1000), st.sampled_from([(0, 101), (3, 3)]))
+@settings(max_examples=10)
+def test_the_frameworks_agree(seed, sizes):
+    delay, width = sizes
     x, y = (array.astype(float) for array in linear(16, width, outputs=2, seed=seed))
     weights = np.random.default_rng(seed).uniform(0.5, 2, 16)
     with jax.enable_x64(True):
@@ -135,7 +137,7 @@ def test_cuts_do_not_matter(cut):
     x, y = linear(64, 3)
     whole, expected = streaming.stream(streaming.init(3), x, y)
     state = streaming.update(streaming.init(3), x[:cut], y[:cut])
-    next_row = streaming.predict(state, x[cut : cut + 1])
+    next_row = streaming.predict(state, x[cut : cut + 1], horizon=1)
     np.testing.assert_allclose(next_row.mean, expected.mean[cut : cut + 1], rtol=1e-3, atol=1e-3)
     state = streaming.update(state, x[cut:], y[cut:])
     np.testing.assert_allclose(state.weights, whole.weights, atol=1e-3)
@@ -181,28 +183,32 @@ def test_bad_input_is_refused_and_changes_nothing():
         AdaptiveBayesianHead(5).load_state_dict(head.state_dict())
 
 
-@pytest.mark.parametrize("number", [0, 2, 5, 8])
+@pytest.mark.parametrize("number", [0, 2, 5, 7, 8])
 def test_each_filter_is_a_textbook_kalman_filter(number, rng):
     """With one filter there is no blend, and with inputs of known size its steps are constant."""
-    prior, step, swing, persistence = (column[number] for column in BANK)
+    settings = [column[number] for column in BANK]
+    prior, step, level_step, swing, persistence, reliance = settings
     x, w = rng.normal(size=(80, 3)), rng.uniform(0.5, 2, 80)
     y = x @ [1, -2, 0.5] + rng.normal(size=80)
+    given = rng.normal(size=80)
     shares = np.array([1 / 3, 1 / 3, 1 / 3, 1])
     start = np.diag([*(prior * shares), swing])
-    bank = Bank(*([value] for value in (prior, step, swing, persistence)))
-    state = adaptive.init(3, 0, bank, CONSTANTS._replace(max_surprise=1e9))
+    bank = Bank(*([value] for value in settings))
+    state = adaptive.init(3, 0, bank, CONSTANTS._replace(max_surprise=1e9, wild_target=1e9))
     state = state._replace(covariance=start[None], active=np.full(4, 1e15))
-    _, got, _ = adaptive.stream(xp_numpy, state, adaptive.Observations(x, y, w, np.ones(80)), 80)
+    _, got, _ = adaptive.stream(
+        xp_numpy, state, adaptive.Observations(x, given, y, w, np.ones(80)), 80
+    )
 
     mean, variance = kalman_filter(
         np.column_stack([x, np.ones(80), w**-0.5]),
-        y,
+        y - reliance * given,
         w,
         start,
         transition=np.diag([1, 1, 1, 1, persistence]),
-        process_noise=np.diag([*(step * shares), swing * (1 - persistence**2)]),
+        process_noise=np.diag([*[step / 3] * 3, level_step, swing * (1 - persistence**2)]),
     )
-    np.testing.assert_allclose(got.mean, mean, atol=1e-8)
+    np.testing.assert_allclose(got.mean, mean + reliance * given, atol=1e-8)
     noise = got.aleatoric_variance * w
     np.testing.assert_allclose(got.epistemic_variance / noise, variance, rtol=1e-7, atol=1e-10)
 

@@ -161,9 +161,10 @@ def test_an_interrupted_update_leaves_the_model(monkeypatch, command):
 
 
 def test_two_updates_at_once_both_count():
+    write("new.csv", *cars(1200, seed=1))  # long enough for JAX
     for process in [as_process("update", "model", table) for table in ("train.csv", "new.csv")]:
         assert process.communicate(timeout=200)[1] == b""
-    assert HeteroscedasticRegressor.load("model").rows_seen_ == 700
+    assert HeteroscedasticRegressor.load("model").rows_seen_ == 1500
     assert Path("cache").stat().st_mode & 0o077 == 0
     compiled = set(Path("cache").iterdir())
     assert as_process("update", "model", "new.csv", "--force").communicate(timeout=200)[1] == b""

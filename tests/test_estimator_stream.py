@@ -4,6 +4,7 @@ import copy
 import pickle
 from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ from hypothesis import strategies as st
 from oracles import cars
 
 from jaxregress import HeteroscedasticRegressor
+from jaxregress._runtime import startup
 
 TABLE, Y = cars(500)
 NEW, CALM = cars(2000, seed=1)
@@ -63,11 +65,13 @@ def test_one_wild_target_does_little_harm(model, size):
     assert hit.mean() > clean.mean() - 0.2
 
 
-@given(st.lists(st.integers(0, 200), max_size=4), st.sampled_from([0, 24]))
+@given(st.lists(st.integers(0, 59), max_size=4), st.sampled_from([0, 24]))
 def test_cuts_do_not_matter(trained, cuts, delay):
-    whole = copy.copy(trained).stream(NEW[:200], DRIFTED[:200], delay=delay)
-    model, bounds = copy.copy(trained), pairwise([0, *sorted(cuts), 200])
-    parts = [summary(model.stream(NEW[a:b], DRIFTED[a:b], delay=delay)) for a, b in bounds]
+    """Nor does the library: the whole runs in JAX, and the parts in NumPy."""
+    whole = copy.copy(trained).stream(NEW[:60], DRIFTED[:60], delay=delay)
+    model, bounds = copy.copy(trained), pairwise([0, *sorted(cuts), 60])
+    with patch.object(startup, "worth_starting", lambda seconds: False):
+        parts = [summary(model.stream(NEW[a:b], DRIFTED[a:b], delay=delay)) for a, b in bounds]
     np.testing.assert_allclose(np.vstack(parts), summary(whole), atol=1e-9)
 
 

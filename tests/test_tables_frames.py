@@ -12,7 +12,7 @@ from jaxregress import HeteroscedasticRegressor
 from jaxregress.tables import frames
 from jaxregress.tables.rounding import is_constant
 from jaxregress.tabular.fitting.inputs import fit_encoder
-from jaxregress.tabular.fitting.order import in_date_order
+from jaxregress.tabular.fitting.order import ordering_date
 
 MONTHS = np.arange("2024-01", "2024-04", dtype="M8[M]").astype("M8[us]")
 HOURS = pd.Series(pd.date_range("2023-01-01", "2024-01-01", freq="30min", tz="Europe/Berlin"))
@@ -95,7 +95,7 @@ ZONED = {
 def test_dates_are_in_the_training_zones_local_time(form):
     local, training = HOURS.dt.tz_localize(None), form(HOURS)
     assert_array_equal(inferred(training).columns[0], local)
-    assert in_date_order(inferred(training))
+    assert ordering_date(inferred(training)) is not None
     for other in (HOURS.dt.tz_convert("UTC"), HOURS.dt.tz_convert("Asia/Tokyo")):
         for rows in (local, local.astype(str), other, other.astype(str)):
             assert_array_equal(later(training, rows[::97]), local[::97])
@@ -169,7 +169,7 @@ def encoded(training, y=None, new=None):
     table = frames.infer(pd.DataFrame(training))
     y = np.arange(table.rows) % 5.0 if y is None else y
     encoder, x = fit_encoder(table, y, np.arange(table.rows) % 5)
-    return x if new is None else encoder.encode(frames.read(pd.DataFrame(new), table.schema)).x
+    return x if new is None else encoder.encode(frames.read(pd.DataFrame(new), table.schema))
 
 
 BIG = [2**53 + 1, 2**53 + 2, 2**53]

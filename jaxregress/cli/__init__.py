@@ -11,7 +11,7 @@ from types import ModuleType
 
 from jaxregress.cli import arguments, cache
 
-_COMPILING = "compare", "fit", "update"  # the other commands start without JAX
+_COMPILING = "compare", "fit"  # the other commands start without JAX
 
 # Exit statuses, as a shell reports the signals.
 _INTERRUPTED = 130

@@ -13,7 +13,13 @@ _EXAMPLES = {
     ],
     "predict": ["predict cars.model new.csv --coverage 0.95 --out predicted.csv"],
     "evaluate": ["evaluate cars.model test.csv --by origin --plot report.png"],
-    "update": ["update sales.model today.csv", "update sales.model week.csv --delay 168"],
+    "update": ["update sales.model today.csv", "update sales.model hour.csv --delay 24"],
+}
+_HORIZON: dict[str, Any] = {
+    "type": int,
+    "metavar": "ROWS",
+    "help": "how far these are after the last row of an update; 1 is the very next (default: by "
+    "--delay, the time column, or the size of recent updates)",
 }
 
 
@@ -84,11 +90,13 @@ def parser() -> argparse.ArgumentParser:
     add("--target", action="append", required=True, metavar="COLUMN", help="repeat for several")
     add("--out", type=Path, required=True, metavar="MODEL", help="the model file to write")
     add("--time", metavar="COLUMN", help="order the rows by this, and hold them out in blocks")
+    add("--group", metavar="COLUMN", help="hold out each of its groups whole; it is then no input")
     add("--robust", action="store_true", help="keep outliers from pulling the mean (Student's t)")
     add("--seed", type=int, default=0, help="(default: 0)")
 
     add = command("predict", "Add the columns mean, std, lower and upper to a table.").add_argument
     add("--coverage", type=float, default=0.9, help="of the interval (default: 0.9)")
+    add("--horizon", **_HORIZON)
     add(
         "--out",
         type=Path,
@@ -99,6 +107,7 @@ def parser() -> argparse.ArgumentParser:
     add = command("evaluate", "Score a model on rows whose targets are known.").add_argument
     add("--by", metavar="COLUMN", help="also score each group of this column")
     add("--coverage", type=float, default=0.9, help="of the intervals (default: 0.9)")
+    add("--horizon", **_HORIZON)
     add("--plot", type=Path, metavar="FILE", help="draw a report, as PNG, SVG or PDF")
 
     add = command("update", "Score a model on new rows, then adapt it to them.").add_argument
@@ -107,7 +116,7 @@ def parser() -> argparse.ArgumentParser:
         "--delay",
         type=int,
         metavar="ROWS",
-        help="further rows that you predict before a target arrives (default: as last time)",
+        help="further rows that you predict before a target arrives; it is remembered",
     )
     add("--force", action="store_true", help="learn even the rows that were learnt before")
     return top

@@ -92,7 +92,7 @@ def _table(options: Namespace) -> _Problem:
         kept = labels % FOLDS != fold
         encoder, x = fit_encoder(data.features.take(kept), y[kept], labels[kept] % FOLDS)
         target = linear_scale(y[kept])
-        inputs += [x, encoder.encode(data.features.take(~kept)).x]
+        inputs += [x, encoder.encode(data.features.take(~kept))]
         targets += [target.standardise(y[kept]), target.standardise(y[~kept])]
         splits.append(np.split(fold * len(y) + np.arange(len(y)), [kept.sum()]))
         scales.append(target.scale)

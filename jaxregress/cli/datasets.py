@@ -12,7 +12,7 @@ from jaxregress.cli import output
 from jaxregress.tables import raw
 from jaxregress.tables.files import Batch, LeftOut, Sheet, asides, open_sheet
 from jaxregress.tables.interpreter import Advice, Interpreter
-from jaxregress.tables.names import find
+from jaxregress.tables.names import find, fold, level
 from jaxregress.tables.raw import Raw
 from jaxregress.tables.table import Meaning, Schema, Table
 from jaxregress.tabular.model.encoding import microseconds
@@ -52,7 +52,7 @@ class Reader:
     def __init__(self, sheet: Sheet, options: Namespace, model: Model | None) -> None:
         self.sheet = sheet
         self.missing = (*(model.schema.missing if model else ()), *options.missing)
-        self.positions = _positions(sheet, model.schema) if model else []
+        self.positions = _positions(sheet, model) if model else []
         self._model = model
         self._batch = Batch(pa.table({}), np.arange(0))
         self.interpreter = Interpreter(
@@ -89,7 +89,9 @@ class Reader:
         """The model's inputs."""
         rows = len(self._batch.lines)
         columns = [
-            meaning.blank(rows) if at is None else self.interpreter.read(self.raw(at), meaning)
+            meaning.blank(rows)
+            if at is None
+            else self.interpreter.read(self.raw(at), meaning._replace(left_out=None))
             for at, meaning in zip(self.positions, schema.columns, strict=True)
         ]
         return Table(schema, columns)
@@ -112,13 +114,16 @@ def reading(options: Namespace, model: Model) -> Iterator[Reader]:
         yield Reader(sheet, options, model)
 
 
-def for_training(options: Namespace, targets: Sequence[str], time: str | None = None) -> Dataset:
-    """A command's table, with the meanings of its columns worked out."""
-    expected = [*targets, *options.drop, *options.category, *filter(None, [time])]
+def for_training(
+    options: Namespace, targets: Sequence[str], time: str | None = None, group: str | None = None
+) -> Dataset:
+    """A command's table, with the meanings of its columns worked out; `extra` has any groups."""
+    grouping = [group] if group else []
+    expected = [*targets, *options.drop, *options.category, *filter(None, [time]), *grouping]
     with open_sheet(options.table, expected, options.sheet) as sheet:
         wanted, dropped, labels = (
             [find(name, sheet.columns) for name in names]
-            for names in (targets, options.drop, options.category)
+            for names in (targets, [*options.drop, *grouping], options.category)
         )
         reader = Reader(sheet, options, None)
         batch = reader.whole()
@@ -133,14 +138,19 @@ def for_training(options: Namespace, targets: Sequence[str], time: str | None = 
     for message in reader.interpreter.warnings:
         output.warn(message)
     outputs = [reader.interpreter.infer_target(reader.raw(i)) for i in dict.fromkeys(wanted)]
-    clock = reader.interpreter.infer_one(reader.named(time))[0] if time else None
+    clock, times = reader.interpreter.infer_one(reader.named(time)) if time else (None, np.empty(0))
     if clock and clock.kind == "category":
         raise ValueError(f"--time needs numbers or dates, but column {time!r} is text")
+    if clock and clock.name not in (meaning.name for meaning, _ in inputs):
+        inputs.append((clock._replace(left_out="it only tells the time"), times))
     features, known = (
         Table(Schema(tuple(m for m, _ in columns), True, reader.missing), [v for _, v in columns])
         for columns in (inputs, outputs)
     )
-    return _usable(reader, Dataset(features, known, clock, sheet.left_out, batch.lines))
+    groups = _groups(reader, group) if group else None
+    return _usable(
+        reader, Dataset(features, known, clock, sheet.left_out, batch.lines, extra=groups)
+    )
 
 
 def for_model(
@@ -160,10 +170,27 @@ def for_model(
     return _usable(reader, data)
 
 
-def _positions(sheet: Sheet, schema: Schema) -> list[int | None]:
+def _groups(reader: Reader, name: str) -> np.ndarray:
+    """A number for each row's group. A row without a label is a group of its own."""
+    _, labels = reader.interpreter.infer_one(reader.named(name)._replace(declared=True))
+    levels = np.array([level(label) for label in labels])
+    codes = np.unique(levels, return_inverse=True)[1]
+    return np.where(levels == "", -1 - np.arange(len(codes)), codes)
+
+
+def _positions(sheet: Sheet, model: Model) -> list[int | None]:
     """Where a model's inputs are. One that was fitted on a bare array takes the first columns."""
+    schema = model.schema
     if schema.named or set(schema.names) <= set(sheet.columns):
-        return [None if m.left_out else find(m.name, sheet.columns) for m in schema.columns]
+        needed = [not meaning.left_out for meaning in schema.columns]
+        if model.clock:  # one that is no input is read where the table has it
+            needed[model.clock.position] |= fold(schema.names[model.clock.position]) in map(
+                fold, sheet.columns
+            )
+        return [
+            find(name, sheet.columns) if used else None
+            for name, used in zip(schema.names, needed, strict=True)
+        ]
     if len(sheet.columns) < len(schema.names):
         raise ValueError(
             f"the model needs {len(schema.names)} columns; the table has {len(sheet.columns)}"

@@ -28,7 +28,8 @@ def run(options: Namespace) -> None:
     if caution := model.caution(options.coverage):
         output.warn(caution)
     data = datasets.for_model(options, model.model_, model.commands_.time, options.by)
-    predictions = model.predict_distribution(data.features).by_target()
+    predictions = model.predict_distribution(data.features, options.horizon).by_target()
+    output.warn_unfamiliar(Counter(model.unfamiliar(data.features).column))
     groups = {} if data.extra is None else _groups(data.extra)
     report = {}
     for name, predicted, y in zip(

@@ -24,19 +24,20 @@ _STYLES = {
 _FOLDS = {
     "random": "random folds",
     "blocks": "contiguous blocks",
-    "groups": "folds that keep copies together",
+    "groups": "folds that keep groups, or copies of a row, together",
 }
 
 
 def run(options: Namespace) -> None:
     """Run the command."""
     output.check_output(options.out, options.table)
-    data = datasets.for_training(options, options.target, options.time)
+    data = datasets.for_training(options, options.target, options.time, options.group)
     estimator = Regressor(
         likelihood="student_t" if options.robust else "gaussian",
-        cv="blocks" if options.time else None,
+        cv="blocks" if options.time and not options.group else None,
+        time=data.time.name if data.time else "auto",
         random_state=options.seed,
-    ).fit(data.features, data.targets)
+    ).fit(data.features, data.targets, groups=data.extra)
     if data.times is not None:
         window = seen.of_training(estimator.model_.schema, data.features, data.targets, data.times)
         estimator.commands_ = Commands(time=data.time, window=window)

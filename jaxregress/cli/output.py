@@ -3,6 +3,7 @@
 import json
 import math
 import sys
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
     from jaxregress.cli.datasets import Dataset
 
 _PICTURES = (".png", ".svg", ".pdf", ".jpg")
+_NAMED_COLUMNS = 5  # in a warning of one line
 
 
 def check_output(path: Path | None, *inputs: Path | None) -> None:
@@ -119,6 +121,16 @@ def print_rows_used(counts: dict[str, Any]) -> None:
     print(f"{counts['rows']:,} rows used{reasons}.")
     for reason, where in counts["left_out_at"].items():
         print(f"  {reason}: {where}")
+
+
+def warn_unfamiliar(blamed: Counter[str | None]) -> None:
+    """Say how many rows are unfamiliar, from a count of the column that each row blames."""
+    columns = [(name, count) for name, count in blamed.most_common() if name is not None]
+    if columns:
+        named = ", ".join(f"{count:,} in {name!r}" for name, count in columns[:_NAMED_COLUMNS])
+        more = ", ..." if len(columns) > _NAMED_COLUMNS else ""
+        rows = f"{blamed.total() - blamed[None]:,} of {blamed.total():,} rows"
+        warn(f"{rows} are unfamiliar, and their intervals allow for that: {named}{more}")
 
 
 def warn(message: str) -> None:

@@ -1,6 +1,7 @@
 """`jaxregress predict`: add predictions to a table, batch by batch."""
 
 from argparse import Namespace
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
@@ -26,21 +27,29 @@ def run(options: Namespace) -> None:
     model = Regressor.load(options.model)
     if caution := model.caution(options.coverage):
         output.warn(caution)
+    blamed: Counter[str | None] = Counter()
     with datasets.reading(options, model.model_) as reader:
-        batches = _predicted(model, reader, options.coverage)
+        batches = _predicted(model, reader, options, blamed)
         writing.write_table(options.out, batches, _amounts(model, reader))
+    output.warn_unfamiliar(blamed)
     left_out = reader.sheet.left_out
     for reason, count in left_out.counts.items():
         output.warn(f"{count:,} left out ({reason}): {left_out.where(reason)}")
 
 
-def _predicted(model: Regressor, reader: datasets.Reader, coverage: float) -> Iterator[pa.Table]:
-    """Each batch with its predictions, which are worked out while other batches are read."""
+def _predicted(
+    model: Regressor, reader: datasets.Reader, options: Namespace, blamed: Counter[str | None]
+) -> Iterator[pa.Table]:
+    """Each batch with its predictions, which are worked out while other batches are read.
+
+    `blamed` counts the columns that make rows unfamiliar.
+    """
     names = [*reader.sheet.columns, *_added_names(model.target_names_, reader.sheet.columns)]
 
     def predict(cells: pa.Table, inputs: Table) -> pa.Table:
-        distribution = model.predict_distribution(inputs)
-        parts = distribution.mean, distribution.std, *distribution.interval(coverage)
+        distribution = model.predict_distribution(inputs, options.horizon)
+        blamed.update(model.unfamiliar(inputs).column)
+        parts = distribution.mean, distribution.std, *distribution.interval(options.coverage)
         added = np.stack(parts, axis=-1).reshape(len(cells), len(names) - cells.num_columns)
         return pa.table([*cells.columns, *added.T], names=names)
 

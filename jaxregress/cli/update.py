@@ -6,12 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from jaxregress.cli import datasets, output
+from jaxregress.cli import cache, datasets, output
 from jaxregress.cli.datasets import Dataset
 from jaxregress.tables.names import level
-from jaxregress.tabular.model import seen
+from jaxregress.tabular.model import seen, service
+from jaxregress.tabular.model.fitted import Model
 from jaxregress.tabular.regressor import Regressor
 from jaxregress.tabular.scoring import scorer
+
+_LONG_JOB_ROWS = 1000  # fewer are learnt sooner than JAX starts
 
 
 def run(options: Namespace) -> None:
@@ -29,22 +32,33 @@ def run(options: Namespace) -> None:
                 "them again"
             )
         data, window = _unseen(model, data, options.force)
+        if data.features.rows * len(model.target_names_) > _LONG_JOB_ROWS:
+            cache.start_on_cpu()
         scores = _scores(model, data)
         model.partial_fit(data.features, data.targets, delay=options.delay)
         model.commands_ = model.commands_._replace(last_update=digest, window=window)
         model.save(destination)
 
-    delay = model.model_.delay
     if options.json:
-        figures = {"before": scores, "rows_seen": model.rows_seen_, "delay": delay}
+        figures = {"before": scores, "rows_seen": model.rows_seen_, "delay": model.model_.delay}
         return output.print_json(output.row_counts(data) | figures)
     output.print_rows_used(output.row_counts(data))
     if scores:
         print()
         output.print_scores("before learning", list(scores.items()), 0.9)
-    suit = f"a delay of {delay:,} rows" if delay else "predictions of the very next row"
     print(f"\nThe model has now adapted to {model.rows_seen_:,} rows.")
-    return print(f"Its intervals suit {suit}; --delay changes that.")
+    return print(f"Its intervals suit {_suited(model.model_)}.")
+
+
+def _suited(model: Model) -> str:
+    """What the default horizon now follows."""
+    if model.delay is not None:
+        return f"a delay of {model.delay:,} rows; --delay changes that"
+    if model.clock:
+        return f"each row's time, by {model.schema.names[model.clock.position]!r}"
+    rows = service.usual_horizon(model.targets[0])
+    ahead = "the very next row" if rows == 1 else f"predictions up to {rows:,.0f} rows ahead"
+    return f"{ahead}, going by the size of recent updates"
 
 
 def _unseen(model: Regressor, data: Dataset, force: bool) -> tuple[Dataset, seen.Window]:

@@ -88,3 +88,15 @@ def target_order(labels: Sequence[str], names: Sequence[str]) -> list[int]:
     if any(label in wanted and wanted.index(label) != at for at, label in enumerate(given)):
         raise ValueError(f"y has the columns {list(labels)}, but the targets are {list(names)}")
     return list(range(len(names)))
+
+
+def horizons(values: Array, rows: int, *, known: bool = True) -> None:
+    """Check the shape of horizons, and their values too if those are `known`."""
+    if tuple(values.shape) not in ((), (rows,)):
+        raise ValueError(
+            f"horizon must be one number, or have shape ({rows},); got {tuple(values.shape)}"
+        )
+    if known and not ((values >= 0) & (values < math.inf)).all():
+        raise ValueError(
+            f"horizon counts rows ahead, so it must be finite and not negative; got {values}"
+        )

@@ -51,6 +51,10 @@ class Calibration(NamedTuple):
         aleatoric = self.level * (noise / self.typical) ** self.power + self.floor
         return self.trust * disagreement, aleatoric
 
+    def scaled(self, factor: float) -> "Calibration":
+        """With both variances multiplied."""
+        return self._replace(level=factor * self.level, trust=factor * self.trust)
+
 
 class _Parameters(NamedTuple):
     """What is searched for."""
@@ -137,7 +141,7 @@ def for_ensemble(
     squared_z = np.clip((y - means.mean(axis=0)) ** 2 / variance, *_SQUARED_Z_RANGE)
     own_share = np.mean(means.var(axis=0, ddof=1) / variance) / squared_z.mean()
     gain = float(np.clip(1 - (1 / len(means) - 1 / members) * own_share, _LEAST_GAIN, 1))
-    return calibration._replace(level=gain * calibration.level, trust=gain * calibration.trust)
+    return calibration.scaled(gain)
 
 
 def _nll(squared_errors: np.ndarray, variance: np.ndarray) -> np.ndarray:

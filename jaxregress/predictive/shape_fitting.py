@@ -52,22 +52,22 @@ def fit_shape(z: np.ndarray, weights: np.ndarray) -> Shape:
 
     The narrow components and a weaker pull are allowed only if they help on unseen errors.
     """
-    family = standard_family()
-    student_t = _student_t(family, np.clip(weights.sum() / _ROWS_PER_DF, *_DF_RANGE))
+    family, prior, _ = student_t(np.clip(weights.sum() / _ROWS_PER_DF, *_DF_RANGE))
     densities = np.exp(family.log_components(xp_numpy, np.clip(z, -_MAX_ERROR, _MAX_ERROR)))
-    smooth = _Candidate(densities * (family.sds > NARROW_SD), PRIOR_ROWS * student_t)
-    sharp = _Candidate(densities, SHARP_PRIOR_ROWS * student_t)
+    smooth = _Candidate(densities * (family.sds > NARROW_SD), PRIOR_ROWS * prior)
+    sharp = _Candidate(densities, SHARP_PRIOR_ROWS * prior)
     gain = _unseen_score(sharp, weights) - _unseen_score(smooth, weights)
     chosen = sharp if gain > max(SHARP_GAIN, SHARP_GAIN_PER_ROW * weights.sum()) else smooth
     return Shape(family, _expectation_maximisation(chosen, weights))
 
 
-def _student_t(family: Family, df: float) -> np.ndarray:
-    """Weights that approximate Student's t, which is a scale mixture of Gaussians."""
+def student_t(df: float) -> Shape:
+    """The shape that approximates Student's t, which is a scale mixture of Gaussians."""
+    family = standard_family()
     sds = np.array(CENTRED_SDS)
     edges = np.sqrt(sds[1:] * sds[:-1])
     narrower = np.concatenate([[0], special.gammaincc(df / 2, df / 2 / edges**2), [1]])
-    return xp_numpy.pad_rows(np.diff(narrower), len(family.sds)) + _LEAST_WEIGHT
+    return Shape(family, xp_numpy.pad_rows(np.diff(narrower), len(family.sds)) + _LEAST_WEIGHT)
 
 
 def _expectation_maximisation(candidate: _Candidate, weights: np.ndarray) -> np.ndarray:

@@ -42,28 +42,53 @@ class Family(NamedTuple):
 
 
 class Shape(NamedTuple):
-    """A mixture. Any axes of `weights` before the components broadcast against the values."""
+    """A mixture, or one for each row. The rows are then the last axis of any values."""
 
     family: Family
-    weights: np.ndarray  # (components,) or (rows, components)
+    weights: np.ndarray  # (components,) or (mixtures, components)
+    kinds: np.ndarray | None = None  # (rows,): which mixture each row has; by default its own
+
+    @classmethod
+    def join(cls, parts: "list[Shape]") -> "Shape":
+        """The rows of all the parts, in order. Each must have its `kinds`."""
+        if len(parts) == 1:
+            return parts[0]
+        starts = np.cumsum([0, *(len(part.weights) for part in parts)])
+        kinds = [part.kinds + start for part, start in zip(parts, starts, strict=False)]
+        weights = np.concatenate([part.weights for part in parts])
+        return cls(parts[0].family, weights, np.concatenate(kinds))
+
+    def compact(self) -> "Shape":
+        """The same shapes; as a single mixture if all rows share one."""
+        if self.kinds is None or not len(self.kinds) or (self.kinds != self.kinds[0]).any():
+            return self
+        return Shape(self.family, self.weights[self.kinds[0]])
+
+    @property
+    def row_weights(self) -> np.ndarray:
+        """The weights, as they broadcast against the rows."""
+        return self._of_rows(self.weights)
 
     @property
     def mean(self) -> Array:
         """The mixture's mean."""
-        return self.weights @ self.family.means
+        return self._of_rows(self.weights @ self.family.means)
 
     @property
     def variance(self) -> Array:
         """The mixture's variance."""
-        return self.weights @ (self.family.means**2 + self.family.sds**2) - self.mean**2
+        squares = self.weights @ (self.family.means**2 + self.family.sds**2)
+        return self._of_rows(squares) - self.mean**2
 
     @property
     def node_masses(self) -> np.ndarray:
         """Probabilities on the grid, for expectations of smooth functions."""
-        return self.weights @ self.family.node_masses
+        return self.row_weights @ self.family.node_masses
 
     def take(self, rows: slice) -> "Shape":
         """The shape of some of the rows."""
+        if self.kinds is not None:
+            return self._replace(kinds=self.kinds[rows])
         shared = self.weights.ndim == 1 or len(self.weights) == 1
         return self if shared else Shape(self.family, self.weights[rows])
 
@@ -73,15 +98,19 @@ class Shape(NamedTuple):
             chunks = sizes.chunks(len(z), CHUNK_ROWS)
             return np.concatenate([self.take(rows).log_density(z[rows]) for rows in chunks])
         terms = self.family.log_components(xp_numpy, np.clip(z, -_MAX_ERROR, _MAX_ERROR))
-        return special.logsumexp(terms + np.log(self.weights), axis=-1)
+        return special.logsumexp(terms + np.log(self.row_weights), axis=-1)
 
     def cdf(self, z: np.ndarray) -> np.ndarray:
         """The probability of each error or less."""
         each = special.ndtr((z[..., None] - self.family.means) / self.family.sds)
-        return np.minimum(np.vecdot(each, self.weights), 1)
+        return np.minimum(np.vecdot(each, self.row_weights), 1)
 
     def quantile(self, q: np.ndarray) -> np.ndarray:
         """The inverse of `cdf`: bisect over the grid, then polish by Newton's method."""
+        if self.kinds is not None:
+            if q.shape[-1:] in ((), (1,)):  # once for each mixture, not for each row
+                return Shape(self.family, self.weights).quantile(q)[..., self.kinds]
+            return Shape(self.family, self.row_weights).quantile(q)
         low, high = self._bracket(q)
         z = (low + high) / 2
         for _ in range(_NEWTON_STEPS):
@@ -93,9 +122,12 @@ class Shape(NamedTuple):
         """Draw errors."""
         draws = rng.random(size)
         component = np.zeros(size, np.intp)
-        for threshold in np.moveaxis(self.weights.cumsum(axis=-1), -1, 0)[:-1]:
+        for threshold in np.moveaxis(self.row_weights.cumsum(axis=-1), -1, 0)[:-1]:
             component += draws > threshold
         return self.family.means[component] + self.family.sds[component] * rng.standard_normal(size)
+
+    def _of_rows(self, of_mixtures: np.ndarray) -> np.ndarray:
+        return of_mixtures if self.kinds is None else of_mixtures[self.kinds]
 
     def _bracket(self, q: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The neighbouring nodes between which each quantile lies."""

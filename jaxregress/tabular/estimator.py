@@ -28,6 +28,9 @@ class HeteroscedasticRegressor(Regressor, RegressorMixin, BaseEstimator):
             are in date order or neighbours have alike errors, and otherwise random.
         random_state: The same seed gives the same model.
         progress: Show a bar; by default only for long fits in a terminal or notebook.
+        time: The column that tells an adapted model how far ahead each row is. "auto" takes a
+            column of dates if it orders the training rows. One that you name may hold numbers, and
+            orders them itself. With None, the size of recent updates tells.
 
     Attributes:
         held_out_: For each target, a dict of its scores on the held-out rows (rows, rmse, nll, and

@@ -18,9 +18,10 @@ from jaxregress.predictive.marginal import Marginal
 from jaxregress.tables import frames
 from jaxregress.tables.table import Table
 from jaxregress.tabular import storage
-from jaxregress.tabular.model import adaptation
+from jaxregress.tabular.model import service
 from jaxregress.tabular.model.adaptation import Labelled
 from jaxregress.tabular.model.fitted import Model
+from jaxregress.tabular.model.service import Unfamiliar
 from jaxregress.tabular.storage import Commands, Contents, pickled
 
 # Adapting replaces a model by the next, so threads must take turns. Pickles and copies of an
@@ -48,6 +49,7 @@ class Regressor:
         cv: Any = None,
         random_state: Any = 0,
         progress: bool | None = None,
+        time: str | int | None = "auto",
     ) -> None:
         self.hidden = hidden
         self.steps = steps
@@ -57,6 +59,7 @@ class Regressor:
         self.cv = cv
         self.random_state = random_state
         self.progress = progress
+        self.time = time
 
     def fit(
         self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, mesh: Any = None
@@ -84,44 +87,65 @@ class Regressor:
             warnings.warn(f"these columns are left out: {', '.join(left_out)}", stacklevel=2)
         return self
 
-    def predict_distribution(self, X: Any) -> PredictiveDistribution:
+    def predict_distribution(self, X: Any, horizon: Any = None) -> PredictiveDistribution:
         """Predict each row's whole distribution.
 
         Args:
             X: Rows with the training columns. A frame's are matched by name.
+            horizon: For an adapted model, how many rows after the last one learnt these are: 1 is
+                the very next. One number, or one for each row. By default it follows from a
+                `delay` that you gave, or else the time column, or else the size of recent updates.
 
         Returns:
             A `PredictiveDistribution`, with its mean, std, log_prob, cdf, quantile and more.
         """
         model = self._fitted()
         table = frames.read(X, model.schema)
-        marginals = (adaptation.predict(t.ensemble, t.adaptation, table) for t in model.targets)
-        return _distribution(model, marginals)
+        horizons = None if horizon is None else _horizons(horizon, table.rows)
+        return _distribution(model, service.predict(model, table, horizons))
 
-    def predict(self, X: Any, return_std: bool = False) -> Any:
+    def predict(self, X: Any, return_std: bool = False, horizon: Any = None) -> Any:
         """Predict each row's mean.
 
         Args:
             X: Rows with the training columns. A frame's are matched by name.
             return_std: Also return the standard deviation.
+            horizon: How many rows ahead these are, as in `predict_distribution`.
 
         Returns:
             The mean, or `(mean, std)`: (rows,) or (rows, targets), as the training `y` was.
         """
-        distribution = self.predict_distribution(X)
+        distribution = self.predict_distribution(X, horizon)
         return (distribution.mean, distribution.std) if return_std else distribution.mean
 
-    def predict_interval(self, X: Any, coverage: float = 0.9) -> tuple[np.ndarray, np.ndarray]:
+    def predict_interval(
+        self, X: Any, coverage: float = 0.9, horizon: Any = None
+    ) -> tuple[np.ndarray, np.ndarray]:
         """Predict each row's central interval. It warns if too few rows could confirm the coverage.
 
         Args:
             X: Rows with the training columns. A frame's are matched by name.
             coverage: The probability inside the interval: 0.9 means 90%.
+            horizon: How many rows ahead these are, as in `predict_distribution`.
 
         Returns:
             `(lower, upper)`: each (rows,) or (rows, targets), as the training `y` was.
         """
-        return self.predict_distribution(X).interval(coverage)
+        return self.predict_distribution(X, horizon).interval(coverage)
+
+    def unfamiliar(self, X: Any) -> Unfamiliar:
+        """Find the rows that are unlike the training rows. Their intervals are already wider.
+
+        Args:
+            X: Rows with the training columns. A frame's are matched by name.
+
+        Returns:
+            `(score, column)`, each (rows,). The score is how many standard deviations a row lies
+            outside what training saw; a new level or a first gap counts as 1. From 1 on a row is
+            unfamiliar, and `column` names the cause; for other rows it is None.
+        """
+        model = self._fitted()
+        return service.unfamiliar(model, frames.read(X, model.schema))
 
     def caution(self, coverage: float) -> str | None:
         """Check that there were enough held-out rows to calibrate such intervals.
@@ -137,14 +161,16 @@ class Regressor:
     def partial_fit(
         self, X: Any, y: Any, sample_weight: Any = None, *, delay: int | None = None
     ) -> Self:
-        """Adapt to these rows, in order and in closed form. An unfitted estimator is fitted.
+        """Adapt to these rows, in closed form. An unfitted estimator is fitted.
+
+        They are learnt in the order of the time column, if there is one, and else as they come.
 
         Args:
             X: Rows with the training columns.
             y: Their targets, (rows,) or (rows, targets). A NaN is skipped.
             sample_weight: How much each row counts, (rows,), on the scale of the training weights.
-            delay: How many further rows you predict before a target arrives. The intervals are
-                calibrated for predictions that far ahead. By default, as you last said, or 0.
+            delay: How many further rows you predict before a target arrives. It is remembered,
+                and from then on sets the default horizon to `delay + 1`.
 
         Returns:
             The estimator itself.
@@ -152,12 +178,8 @@ class Regressor:
         with self._turn():
             if not hasattr(self, "model_"):
                 return self.fit(X, y, sample_weight)
-            model = self.model_
-            delay = model.delay if delay is None else delay
-            pairs = zip(model.targets, self._labelled(X, y, sample_weight, delay), strict=True)
-            self.model_ = model.adapted(
-                [adaptation.update(t.ensemble, t.adaptation, data, delay) for t, data in pairs]
-            )
+            model = _with_delay(self.model_, delay)
+            self.model_ = service.update(model, self._labelled(X, y, sample_weight))
         return self
 
     def stream(
@@ -171,30 +193,27 @@ class Regressor:
             X: Rows with the training columns, in order.
             y: Their targets, (rows,) or (rows, targets). A NaN is predicted and not learnt.
             sample_weight: How much each row counts, (rows,), on the scale of the training weights.
-            delay: How many further rows are predicted before a target arrives.
+            delay: How many further rows are predicted before a target arrives. Any but 0 is
+                remembered, as by `partial_fit`.
 
         Returns:
             What was predicted for each row, before its target was known.
         """
         with self._turn():
-            model = self._fitted()
-            pairs = zip(model.targets, self._labelled(X, y, sample_weight, delay), strict=True)
-            results = [
-                adaptation.stream(t.ensemble, t.adaptation, rows, delay) for t, rows in pairs
-            ]
-            model = self.model_ = model.adapted([state for state, _ in results])
-        return _distribution(model, (marginal for _, marginal in results))
+            checks.count("delay", delay, minimum=0)
+            model = _with_delay(self._fitted(), delay or None)
+            model, marginals = service.stream(model, self._labelled(X, y, sample_weight), delay)
+            self.model_ = model
+        return _distribution(model, marginals)
 
     def reset(self) -> Self:
-        """Undo all adaptation.
+        """Undo all adaptation, and forget any `delay`.
 
         Returns:
             The estimator itself.
         """
         with self._turn():
-            model = self._fitted()
-            unadapted = [adaptation.reset(t.ensemble, t.adaptation) for t in model.targets]
-            self.model_ = model.adapted(unadapted)
+            self.model_ = service.reset(self._fitted())
             self.commands_ = Commands(self.commands_.time)  # its updates may now be repeated
         return self
 
@@ -276,9 +295,8 @@ class Regressor:
                 parameters[name] = None
         return Contents(parameters, model, self.commands_, {})
 
-    def _labelled(self, X: Any, y: Any, sample_weight: Any, delay: int = 0) -> list[Labelled]:
+    def _labelled(self, X: Any, y: Any, sample_weight: Any) -> list[Labelled]:
         """New rows, checked, with each of their targets in turn."""
-        checks.count("delay", delay, minimum=0, maximum=adaptive.MAX_DELAY)
         frames.check_aligned(X, y=y, sample_weight=sample_weight)
         table = frames.read(X, self.model_.schema)
         targets = frames.read_targets(y, table.rows, self.model_.target_schema)
@@ -297,6 +315,19 @@ class Regressor:
         checks.non_negative("beta", float(self.beta))
         checks.one_of("likelihood", self.likelihood, ("gaussian", "student_t"))
         checks.one_of("target_transform", self.target_transform, ("auto", "log", None))
+
+
+def _with_delay(model: Model, delay: int | None) -> Model:
+    if delay is None:
+        return model
+    checks.count("delay", delay, minimum=0, maximum=adaptive.MAX_DELAY)
+    return service.with_delay(model, delay)
+
+
+def _horizons(horizon: Any, rows: int) -> np.ndarray:
+    horizons = np.asarray(horizon, float)
+    checks.horizons(horizons, rows)
+    return np.full(rows, horizons)
 
 
 def _distribution(model: Model, marginals: Iterable[Marginal]) -> PredictiveDistribution:

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from jaxregress.core import EagerNamespace, adaptive, checks, sizes, xp_numpy
-from jaxregress.core.adaptive import Observations, State, stored
+from jaxregress.core.adaptive import Observations, Questions, State, stored
 from jaxregress.core.head import Prediction
 from jaxregress.core.migration import Migrations, Record
 from torch_compat import _xp
@@ -27,13 +27,13 @@ MIGRATIONS: Migrations = {1: _from_format_1}
 class AdaptiveBayesianHead(Float64Head):
     """A linear head that chooses its forgetting and its noise from its own errors.
 
-    It learns row by row, so how the rows are cut into calls makes no difference.
+    It learns row by row, so what it learns does not depend on how the rows are cut into calls.
 
     Args:
         in_features: The number of features in a row.
         out_features: The number of targets in a row.
         delay: A target arrives only after this many further rows have been predicted, at most
-            10,000. The head then calibrates itself for predictions that far ahead.
+            10,000. Predictions then look `delay + 1` rows ahead, whatever the updates' size.
 
     Example:
         >>> features, head = torch.randn(50, 3), AdaptiveBayesianHead(3)
@@ -44,9 +44,11 @@ class AdaptiveBayesianHead(Float64Head):
     _state: list[State]  # for each output
     _migrations = MIGRATIONS
 
-    def __init__(self, in_features: int, out_features: int = 1, *, delay: int = 0) -> None:
+    def __init__(
+        self, in_features: int, out_features: int = 1, *, delay: int | None = None
+    ) -> None:
         super().__init__(in_features, out_features)
-        checks.count("delay", delay, minimum=0, maximum=adaptive.MAX_DELAY)
+        checks.count("delay", delay or 0, minimum=0, maximum=adaptive.MAX_DELAY)
         self.delay = delay
         self.reset_posterior()
 
@@ -131,8 +133,9 @@ class AdaptiveBayesianHead(Float64Head):
         return_std: bool = False,
         include_noise: bool = True,
         sample_weight: Any = None,
+        horizon: Any = None,
     ) -> dict[str, Tensor]:
-        """Predict rows, each as if it were the next.
+        """Predict rows. Near ones are sharp, and far ones rest on what lasts.
 
         Args:
             features: (rows, in_features).
@@ -140,17 +143,25 @@ class AdaptiveBayesianHead(Float64Head):
             include_noise: Count the noise in the variance, and not only the doubt about the
                 weights.
             sample_weight: Relative precisions, (rows,); by default their mean so far.
+            horizon: How many rows after the last one learnt these are: 1 is the very next. One
+                number, or (rows,). By default it follows from the head's `delay`, or else it is
+                the usual size of the recent updates.
 
         Returns:
             A dict with "mean" and, if asked, "variance" and "std": each (rows, out_features).
         """
-        mean, _, epistemic, noise = self._predict(features, sample_weight)
+        mean, _, epistemic, noise = self._predict(features, sample_weight, horizon)
         variance = epistemic + noise * include_noise
         parts = {"variance": variance, "std": variance.sqrt()} if return_std else {}
         return {name: self._out(value) for name, value in ({"mean": mean} | parts).items()}
 
     def predictive_batch(
-        self, features: Any, *, include_noise: bool = True, sample_weight: Any = None
+        self,
+        features: Any,
+        *,
+        include_noise: bool = True,
+        sample_weight: Any = None,
+        horizon: Any = None,
     ) -> PredictiveBatch:
         """Predict rows, with the parts of the variance.
 
@@ -159,12 +170,13 @@ class AdaptiveBayesianHead(Float64Head):
             include_noise: Count the noise in the variance, and not only the doubt about the
                 weights.
             sample_weight: Relative precisions, (rows,); by default their mean so far.
+            horizon: How many rows ahead these are, as in `predict`.
 
         Returns:
             A `PredictiveBatch` of tensors (rows, out_features). Its `extra` has
             "epistemic_variance" and "aleatoric_variance".
         """
-        return self._batch(self._predict(features, sample_weight), include_noise)
+        return self._batch(self._predict(features, sample_weight, horizon), include_noise)
 
     def extra_repr(self) -> str:
         return f"in_features={self.in_features}, out_features={self.out_features}"
@@ -208,27 +220,45 @@ class AdaptiveBayesianHead(Float64Head):
         x = self._native(features)
         copies = self._xp.ones_like(x[:, 0])
         return [
-            (state, Observations(x, self._native(y), self._precisions(state, x, weights), copies))
+            (
+                state,
+                Observations(
+                    x, 0 * copies, self._native(y), self._precisions(state, x, weights), copies
+                ),
+            )
             for state, y in zip(self._state, targets.T, strict=True)
         ]
 
     def _update(self, features: Tensor, targets: Tensor, weights: Tensor | None) -> None:
         if len(features):
             outputs = self._each_output(features, targets, weights)
-            self._state = [adaptive.update(self._xp, *output)[0] for output in outputs]
+            pace = adaptive.paced(self._xp, self._state[0].pace, len(features))
+            self._state = [
+                adaptive.update(self._xp, state._replace(pace=pace), rows)[0]
+                for state, rows in outputs
+            ]
 
-    def _predict(self, features: Any, sample_weight: Any) -> Prediction:
+    def _predict(self, features: Any, sample_weight: Any, horizon: Any) -> Prediction:
         features = self._features(features).double()
         weights = self._weights(sample_weight, len(features))
         if not features.sum().isfinite():
             refuse_non_finite(features=features)
         xp = self._xp
         x = self._native(features)
+        if horizon is None:
+            horizons = adaptive.usual_horizon(xp, self._state[0].pace)
+        else:
+            horizons = self._native(self._tensor(horizon).double())
+            checks.horizons(horizons, len(x))
+        ones = xp.ones_like(x[:, 0])
 
         def predict_output(state: State) -> Any:
-            w = self._precisions(state, x, weights)
-            tiles = sizes.chunks(len(x), adaptive.TILE_ROWS)
-            parts = [xp.stack([*adaptive.predict(xp, state, x[rows], w[rows])]) for rows in tiles]
+            asked = x, 0 * ones, self._precisions(state, x, weights), horizons * ones
+            tiles = (
+                Questions(*(array[rows] for array in asked))
+                for rows in sizes.chunks(len(x), adaptive.TILE_ROWS)
+            )
+            parts = [xp.stack([*adaptive.predict(xp, state, tile)]) for tile in tiles]
             return xp.concat(parts, axis=1)
 
         return self._by_output([predict_output(state) for state in self._state])
@@ -246,7 +276,7 @@ class AdaptiveBayesianHead(Float64Head):
         width = self.in_features + 2
         shapes: dict[str, tuple[int, ...]] = {
             "_covariance": (outputs, *filters, width, width),
-            "_earlier_weights": (outputs, self.delay, *filters, width),
+            "_waiting_targets": (outputs, self.delay or 0),
         }
         check_shapes(saved, shapes)
         tensors = {name.removeprefix("_"): tensor for name, tensor in saved.items()}

@@ -5,14 +5,14 @@
 - `update` takes targets that have arrived, so it first learns any rows that still wait.
 - A row that teaches nothing still takes its turn in the queue.
 
-Both return z-scores: one for each turn at learning, in order, and NaN where nothing was learnt.
+Both return z-scores, (turns at learning, rungs), which are NaN where nothing was learnt.
 """
 
 import math
 
 from jaxregress.core import Array, Namespace
-from jaxregress.core.adaptive import filters
-from jaxregress.core.adaptive.state import Observations, State, map_arrays
+from jaxregress.core.adaptive import filters, screening
+from jaxregress.core.adaptive.state import Observations, Questions, State, map_arrays
 from jaxregress.core.head import Prediction
 
 
@@ -33,15 +33,18 @@ def stream(
     queue = map_arrays(lambda *parts: xp.concat(list(parts)), state.waiting, rows)
     due = _usable(xp, queue) & (xp.positions(queue.targets) < real)
     still_waiting = xp.positions(state.waiting.targets) + real
+    horizons = (state.delay + 1) * xp.ones_like(rows.targets)
+    questions = Questions(rows.features, rows.offsets, rows.precisions, horizons)
 
     def step(state: State, t: Array) -> tuple[State, tuple[Array, ...]]:
-        asked = filters.predict(xp, state, rows.features[t][None], rows.precisions[t][None])
+        asked = filters.predict(xp, state, Questions(*(array[t][None] for array in questions)))
         state, z = _learn_if(xp, due[t], state, queue, t)
         return state, (z, *(moment[0] for moment in asked))
 
     state, (z, *moments) = xp.scan(step, state, len(rows.targets))
     waiting = map_arrays(lambda array: array[still_waiting], queue)
-    return state._replace(waiting=waiting), Prediction(*moments), z
+    pace = state.pace._replace(sizes=state.pace.sizes * (real == 0))
+    return state._replace(waiting=waiting, pace=pace), Prediction(*moments), z
 
 
 def update(xp: Namespace, state: State, rows: Observations) -> tuple[State, Array]:
@@ -55,7 +58,7 @@ def update(xp: Namespace, state: State, rows: Observations) -> tuple[State, Arra
     state, earlier_z = xp.cond(
         _usable(xp, state.waiting).any(),
         lambda: _learn_all(xp, state, state.waiting),
-        lambda: (state, math.nan * state.waiting.targets),
+        lambda: (state, math.nan * state.waiting.targets[:, None] * state.older.age),
     )
     state = state._replace(waiting=map_arrays(xp.zeros_like, state.waiting))
     state, z = _learn_all(xp, state, rows)
@@ -82,6 +85,12 @@ def _learn_if(
     xp: Namespace, flag: Array, state: State, rows: Observations, t: Array
 ) -> tuple[State, Array]:
     row = Observations(*(array[t] for array in rows))
+    watch, passed_over = xp.cond(
+        flag, lambda: screening.screen(xp, state, row), lambda: (state.watch, flag)
+    )
+    state = state._replace(watch=watch, rows=state.rows + flag)
     return xp.cond(
-        flag, lambda: filters.learn(xp, state, row), lambda: (state, math.nan * state.hits)
+        flag & ~passed_over,
+        lambda: filters.learn(xp, state, row),
+        lambda: (state, math.nan * state.older.age),
     )

@@ -1,81 +1,126 @@
-"""Join two committees into a calibrated ensemble, and measure what its nets have learnt."""
+"""Join two committees into a calibrated ensemble."""
 
-from dataclasses import replace
+from typing import NamedTuple
 
 import jax
 import numpy as np
 
 from jaxregress.predictive import calibration
 from jaxregress.predictive.distribution import PredictiveDistribution
+from jaxregress.predictive.latent import Latent
 from jaxregress.predictive.shape_fitting import fit_shape
+from jaxregress.tabular.fitting import doubts
 from jaxregress.tabular.fitting.committee import Committee, Trainer
+from jaxregress.tabular.fitting.folds import Folds
 from jaxregress.tabular.model.encoding import Encoder
-from jaxregress.tabular.model.ensemble import Ensemble, Moments
+from jaxregress.tabular.model.ensemble import Ensemble, Members
+from jaxregress.tabular.model.fitted import HeldOut
 from jaxregress.tabular.model.network import Dense, Net
 from jaxregress.tabular.model.tracking import Rules
+from jaxregress.tabular.scoring import scorer
 
 HEAD_FEATURES = 48  # adapting costs their square for each row, and more bring little
 LOG_REACH = 1.0  # on the log scale extrapolation is exponential, so means stay this near the data
 
-# Adapting trusts the calibration as it would 200 rows; the errors' shape has a memory of 500.
-RULES = Rules(trusted_rows=200.0, head_start=5.0, shape_rate=0.002, shape_return=0.02)
+# The held-out rows also chose the stage, the style and the calibration. That flatters their squared
+# errors as fitting this many parameters to them would.
+CHOICES = 4.0
 
-_PROBE_ROWS = 256  # on which each input is shuffled, to see how much the prediction moves
-_WIDE_INPUTS = 200
-_WIDE_PROBE_ROWS = 64  # a wide table has too many inputs to afford more
-_SAMPLE_PROBES = 4  # the principal components take a sample this many times as large
+# Adapting trusts the calibration as it would 200 rows; the errors' shape has a memory of 500.
+RULES = Rules(
+    trusted_rows=200.0,
+    head_start=5.0,
+    shape_rate=0.002,
+    shape_return=0.02,
+    crossings=3,
+    mean_keeping=1.0,
+)
+
+_SAMPLE_ROWS = 1024  # for the principal components
 _LEAST_VARIANCE = 1e-12  # of a component, and beside the largest:
 _LEAST_SHARE = 1e-6
 
 
-def assemble(
-    encoder: Encoder, trainer: Trainer, pair: list[Committee]
-) -> tuple[Ensemble, PredictiveDistribution]:
-    """The calibrated ensemble, and what its pairs of nets predict for the held-out rows."""
-    target = pair[0].target
+class Calibrated(NamedTuple):
+    """Two committees' nets as one, and what its pairs of nets predict for the held-out rows."""
+
+    members: Members
+    held_out: Latent
+    weights: np.ndarray  # of those rows, summing to their effective number
+    optimism: float  # new rows' squared errors, over theirs
+
+
+def calibrated(trainer: Trainer, folds: Folds, pair: list[Committee]) -> Calibrated:
+    """Fit the variance to the held-out rows, and then widen it for rows that chose nothing."""
     rows = pair[0].rows
     nets = [net for committee in pair for net in committee.nets]
-    standard = target.standardise(trainer.y)
+    standard = pair[0].target.standardise(trainer.y[rows])
     weights = _as_effective_rows(trainer.weights[rows])
     means = np.stack([committee.mean for committee in pair])
     log_vars = np.stack([committee.log_var for committee in pair])
 
-    of_pairs = calibration.calibrate(standard[rows], means, log_vars, weights)
-    moments = Moments(means.mean(axis=0), *of_pairs.variances(means, log_vars))
-    shape = fit_shape((standard[rows] - moments.mean) / np.sqrt(moments.variance), weights)
+    of_pairs = calibration.calibrate(standard, means, log_vars, weights)
+    of_all = calibration.for_ensemble(of_pairs, standard, means, log_vars, len(nets))
+    optimism = 1 + 2 * CHOICES / min(weights.sum(), folds.independent)
+    held_out = Latent(means.mean(axis=0), *of_pairs.variances(means, log_vars))
+    return Calibrated(Members(_stacked(nets), of_all.scaled(optimism)), held_out, weights, optimism)
+
+
+def assemble(
+    encoder: Encoder,
+    trainer: Trainer,
+    folds: Folds,
+    pair: list[Committee],
+    training: doubts.Training,
+    rng: np.random.Generator,
+) -> tuple[Ensemble, HeldOut, np.ndarray]:
+    """The ensemble, without stand-ins; its scores; and its means for the held-out rows."""
+    target = pair[0].target
+    rows = pair[0].rows
+    members, held_out, weights, optimism = calibrated(trainer, folds, pair)
+    errors = training.standard[rows] - held_out.mean
+    shape = fit_shape(errors / np.sqrt(held_out.variance), weights)
     reach = np.inf if target.link is None else LOG_REACH / target.scale
-    hidden = 2 * trainer.options.hidden[-1]
+    may_give_way = target.link is not None and trainer.options.transform == "auto"
     ensemble = Ensemble(
         encoder=encoder,
         target=target,
-        nets=_stacked(nets),
-        calibration=calibration.for_ensemble(of_pairs, standard[rows], means, log_vars, len(nets)),
+        members=members,
         shape=shape,
         bias=0.0 if trainer.options.student_t else float(shape.mean),
-        lowest_mean=float(standard.min() - reach),
-        highest_mean=float(standard.max() + reach),
-        projection=Dense(np.eye(hidden), np.zeros(hidden)),
-        rules=RULES,
+        lowest_mean=float(training.standard.min() - reach),
+        highest_mean=float(training.standard.max() + reach),
+        projection=_projection(members, trainer, rng),
+        rules=RULES._replace(crossings=RULES.crossings * may_give_way),
+        doubt=doubts.learn(encoder, members, training, rng),
+        stand_ins=(),
     )
-    return ensemble, PredictiveDistribution((ensemble.marginal(moments, shape.weights),), True)
+
+    predicted = PredictiveDistribution(
+        (ensemble.marginal(held_out, shape, ensemble.bias, target),), True
+    )
+    scores = scorer(predicted, trainer.y[rows])(trainer.weights[rows])
+    return ensemble, _unflattered(HeldOut(folds.method, **scores), optimism), predicted.mean
 
 
-def probe(ensemble: Ensemble, x: np.ndarray, rng: np.random.Generator) -> Ensemble:
-    """Add what the nets show on a sample of rows: their main features, and which inputs count."""
-    rows = _PROBE_ROWS if x.shape[1] < _WIDE_INPUTS else _WIDE_PROBE_ROWS
-    size = _SAMPLE_PROBES * rows
-    sample = x[rng.choice(len(x), size, replace=len(x) < size)].astype(float)
-    moments, hidden = ensemble.run_nets(sample, with_features=True)
+def _unflattered(scores: HeldOut, optimism: float) -> HeldOut:
+    """The scores for errors, and intervals, that are as much larger as new rows' will be."""
+    factor = float(np.sqrt(optimism))
+    return scores._replace(
+        rmse=factor * scores.rmse,
+        nll=scores.nll + float(np.log(factor)),
+        width=factor * scores.width,
+    )
 
-    def importance(inputs: list[int]) -> float:
-        mixed = sample[:rows].copy()
-        mixed[:, inputs] = sample[-rows:, inputs]
-        moved = ensemble.run_nets(mixed, with_features=False).moments.mean - moments.mean[:rows]
-        return np.mean(moved**2) / 2
 
-    importances = np.array([importance(inputs) for inputs in ensemble.encoder.units()])
-    encoder = replace(ensemble.encoder, importance=importances)
-    return replace(ensemble, encoder=encoder, projection=principal_components(hidden))
+def _projection(members: Members, trainer: Trainer, rng: np.random.Generator) -> Dense:
+    """The map from two nets' last hidden layers to their main features."""
+    sample = trainer.x[
+        rng.choice(len(trainer.x), _SAMPLE_ROWS, replace=len(trainer.x) < _SAMPLE_ROWS)
+    ]
+    width = 2 * trainer.options.hidden[-1]
+    _, hidden = members.run(sample.astype(float), Dense(np.eye(width), np.zeros(width)))
+    return principal_components(hidden)
 
 
 def principal_components(layers: np.ndarray) -> Dense:

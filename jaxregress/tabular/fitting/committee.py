@@ -126,6 +126,10 @@ class Trainer:
         self._range = x[:, :continuous].min(axis=0), x[:, :continuous].max(axis=0)
         self._x = self._on_device(x)
 
+    def on(self, x: np.ndarray) -> "Trainer":
+        """A trainer for other inputs of the same rows."""
+        return Trainer(x, self.y, self.weights, len(self._range[0]), self.options, self._rng)
+
     def train(
         self, style: Style, target: TargetScale, splits: list[Split], rival: Committee | None = None
     ) -> Committee:

@@ -1,5 +1,6 @@
 """Choose the held-out rows on which training stops and intervals are calibrated."""
 
+import math
 from collections.abc import Callable
 from numbers import Integral
 from typing import Any, NamedTuple
@@ -24,6 +25,7 @@ class Folds(NamedTuple):
     method: str  # "random", "blocks", "groups" or "splitter"
     partitions: tuple[list[Split], list[Split]]
     labels: np.ndarray  # a fold for every row, held out or not
+    independent: float = math.inf  # how many groups there are, if rows are held out in groups
 
 
 def planner(
@@ -59,7 +61,7 @@ def random_folds(rows: int, rng: np.random.Generator, groups: np.ndarray | None 
     second = first.copy()
     second[first < count] = rng.permutation(first[first < count])
     method = "random" if groups is None else "groups"
-    return _from_labels(method, [first[unit], second[unit]], count, rng)
+    return _from_labels(method, [first[unit], second[unit]], count, rng)._replace(independent=units)
 
 
 def block_folds(rows: int, rng: np.random.Generator) -> Folds:

@@ -12,10 +12,9 @@ from jaxregress.tables.rounding import is_constant, is_rounding
 from jaxregress.tables.table import Table, is_sorted
 from jaxregress.tabular.fitting.levels import fit_effects, fit_levels, spellings_apart
 from jaxregress.tabular.model.categories import Category
-from jaxregress.tabular.model.encoding import Date, Doubt, Encoder, Scaling, microseconds
+from jaxregress.tabular.model.encoding import Date, Encoder, Scaling, microseconds
 
 MAX_WIDTH = 20_000
-DOUBT = Doubt(far=30.0, late=0.1, surprise=2.0, most=2.0)
 
 _DAY = 86_400e6  # in microseconds
 PERIODS = _DAY, 7 * _DAY, 365.2425 * _DAY
@@ -62,7 +61,7 @@ def fit_encoder(
         ordered: Whether the rows are in time order. A column that only rises is then a clock.
 
     Returns:
-        The encoder, with its importances still 0, and these rows' inputs.
+        The encoder, and these rows' inputs.
     """
     numbers = tuple(i for i in _positions(table, "number") if _varies(table.columns[i]))
     dates = tuple(
@@ -72,28 +71,28 @@ def fit_encoder(
     for date in dates:
         time = _describe(microseconds(table.columns[date.position]), ordered)._replace(clock=True)
         measures += [time, *[_CYCLE._replace(has_gaps=time.has_gaps)] * (2 * len(date.periods))]
-    of_measures = Encoder(numbers, dates, (), _scaling(measures), DOUBT, np.zeros(len(measures)))
+    of_measures = Encoder(numbers, dates, (), _scaling(measures))
 
     @cache
     def residuals() -> np.ndarray:
-        return _residuals(of_measures.encode(table).x[:, : len(measures)], y)
+        return linear_residuals(of_measures.encode(table)[:, : len(measures)], y)
 
     categories = _fit_categories(table, residuals)
-    importance = np.zeros(len(measures) + len(categories))
-    encoder = replace(of_measures, categories=categories, importance=importance)
+    encoder = replace(of_measures, categories=categories)
     if encoder.width > MAX_WIDTH:
         raise ValueError(
             f"these columns make {encoder.width:,} inputs; the limit is {MAX_WIDTH:,}. Drop some "
             "of the categories"
         )
-    x = encoder.encode(table).x
+    x = encoder.encode(table)
     if any(category.has_effects for category in categories):
         encoder = _add_effects(encoder, table, x, residuals(), folds)
     return encoder, x
 
 
 def _positions(table: Table, kind: str) -> list[int]:
-    return [position for position, found in enumerate(table.schema.kinds) if found == kind]
+    meanings = enumerate(table.schema.columns)
+    return [position for position, found in meanings if found.kind == kind and not found.left_out]
 
 
 def _varies(values: np.ndarray) -> bool:
@@ -165,7 +164,7 @@ def _add_effects(
     return replace(encoder, categories=tuple(categories))
 
 
-def _residuals(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+def linear_residuals(x: np.ndarray, y: np.ndarray) -> np.ndarray:
     """What a ridge fit leaves of the target's normal scores: a level's effect shows best there."""
     _, inverse, counts = np.unique(y, return_inverse=True, return_counts=True)
     scores = special.ndtri((counts.cumsum() - counts / 2) / len(y))[inverse]

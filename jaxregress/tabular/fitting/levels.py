@@ -14,6 +14,7 @@ MAX_INDICATORS = 32  # a column with more levels is described by their effects
 COMMON_LEVELS = 16  # this many of them still keep an indicator,
 COMMON_ROWS = 30  # if they have the rows for a net to learn from it
 FALSE_SPLITS = 0.001  # the chance that a column's mere spellings are taken for different levels
+FALSE_GROUPS = 0.01  # and that levels without any effect are taken to differ
 
 _LEAST_WITHIN = 1e-12  # for a target that its levels explain exactly
 _LEAST_BETWEEN = 1e-3  # of the variance within levels, for a category without any effect
@@ -35,12 +36,12 @@ def fit_levels(position: int, column: np.ndarray, apart: Collection[str] = ()) -
     for label, count in Counter(column.tolist()).items():
         counts[own_level(label) if label and label.strip() in apart else level(label)] += count
     if len(counts) == 1:
-        return Category(position, (), 0, closed=False)
+        return Category(position, (), 0)
     levels = sorted((v for v, count in counts.items() if count > 1), key=lambda v: (-counts[v], v))
     indicators = len(levels)
     if len(counts) > MAX_INDICATORS:
         indicators = sum(counts[name] >= COMMON_ROWS for name in levels[:COMMON_LEVELS])
-    return Category(position, tuple(levels), indicators, closed=indicators == len(counts))
+    return Category(position, tuple(levels), indicators)
 
 
 def spellings_apart(
@@ -123,3 +124,21 @@ def fit_effects(
         own.means[inside] = others.means[codes[inside]]
         own.sds[inside] = others.sds[codes[inside]]
     return shrunk(everything), own
+
+
+def share_between(codes: np.ndarray, residuals: np.ndarray) -> float:
+    """The share of the variance that lies between levels; 0 unless an F test shows any."""
+    counts = np.bincount(codes)
+    means = np.bincount(codes, residuals) / counts
+    between_df = len(counts) - 1
+    within_df = len(codes) - len(counts)
+    within = np.sum((residuals - means[codes]) ** 2) / within_df + _LEAST_WITHIN
+    ratio = counts @ (means - residuals.mean()) ** 2 / between_df / within
+    shown = special.fdtrc(between_df, within_df, ratio) < FALSE_GROUPS
+    return float(1 - within / residuals.var()) if shown else 0.0
+
+
+def shared_between_folds(codes: np.ndarray, folds: np.ndarray) -> float:
+    """The share of the rows whose level also occurs in another fold."""
+    pairs = np.unique(codes * (folds.max() + 1) + folds)
+    return float(np.mean(np.bincount(pairs // (folds.max() + 1))[codes] > 1))

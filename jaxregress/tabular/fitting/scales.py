@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from jaxregress.predictive.marginal import LogLink
+from jaxregress.predictive.links import LogLink
 from jaxregress.tabular.model.targets import TargetScale
 
 # A logarithm is tried only on targets that are this skewed, and whose middle 90% span this factor.
@@ -45,8 +45,8 @@ def log_scale(y: np.ndarray) -> TargetScale:
     least = _LEAST_OFFSET * y.min() if y.min() > 0 else np.quantile(positive, _EXTREME)
     offsets = np.geomspace(least, max(least, _MOST_OFFSET * np.median(positive)), _OFFSETS)
     links = [LogLink(float(offset), KNEE_SCALES, KNEE_LIMIT) for offset in offsets]
-    link = min(links, key=lambda link: abs(_skewness(link.log(y))))
-    return linear_scale(link.log(y))._replace(link=link)
+    link = min(links, key=lambda link: abs(_skewness(link.latent(y))))
+    return linear_scale(link.latent(y))._replace(link=link)
 
 
 def trimmed(y: np.ndarray) -> np.ndarray:

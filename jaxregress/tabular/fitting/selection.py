@@ -1,10 +1,11 @@
 """Choose one target's folds, scale and styles of net, all on held-out rows."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from jaxregress.tabular.fitting import assembly, order, scales
+from jaxregress.tabular.fitting import assembly, doubts, order, scales, stand_ins
 from jaxregress.tabular.fitting.committee import SMALL_ROWS, STAGES, Committee, Options, Trainer
 from jaxregress.tabular.fitting.folds import Folds, block_folds, random_folds
 from jaxregress.tabular.fitting.inputs import fit_encoder
@@ -14,7 +15,6 @@ from jaxregress.tabular.model.encoding import Encoder
 from jaxregress.tabular.model.ensemble import Ensemble
 from jaxregress.tabular.model.fitted import HeldOut
 from jaxregress.tabular.model.targets import TargetScale
-from jaxregress.tabular.scoring import scorer
 
 STIFF = Style(frequency=0.5, amplitude=0.1, learning_rate=1e-2, weight_decay=0.5)
 SUPPLE = Style(frequency=0.5, amplitude=1.0, learning_rate=5e-3, weight_decay=0.05)
@@ -59,14 +59,19 @@ def fit_ensemble(
     if not all(np.isfinite(committee.loss) for committee in pair):
         raise ValueError("training diverged; try a beta between 0 and 1, and less extreme weights")
 
-    ensemble, predicted = assembly.assemble(encoder, trainer, pair)
+    standard = first.target.standardise(data.y)
+    training = doubts.Training(data.table, trainer.x, standard, folds.labels)
+    ensemble, held_out, means = assembly.assemble(encoder, trainer, folds, pair, training, rng)
     y = data.y[first.rows]
     weights = data.weights[first.rows]
-    if len(candidates) > 1 and first.target.link and misses_the_total(predicted.mean, y, weights):
-        del trainer  # it holds a copy of the inputs
+    if len(candidates) > 1 and first.target.link and misses_the_total(means, y, weights):
+        del trainer, training  # they hold copies of the inputs
         return fit_ensemble(data, folds, options._replace(transform=None), rng)
-    held_out = HeldOut(folds.method, **scorer(predicted, y)(weights))
-    return assembly.probe(ensemble, trainer.x, rng), held_out
+    for_new_levels = tuple(
+        stand_ins.train(encoder, trainer, grouping, [STIFF, STIFF], first.target, rng)
+        for grouping in stand_ins.groupings(encoder, training)
+    )
+    return replace(ensemble, stand_ins=for_new_levels), held_out
 
 
 def settle_folds(
@@ -86,12 +91,13 @@ def settle_folds(
 
     if folds is not None:
         return opening(folds)
-    if not order.in_date_order(data.table):
+    if order.ordering_date(data.table) is None:
         copies = order.copies(data.table, data.y)
         trial = opening(random_folds(len(data.y), rng, copies))
         first = trial.committee
         standard = target.standardise(data.y)
-        if copies is not None or not order.neighbours_alike(standard, first.rows, first.mean):
+        alike = copies is None and order.neighbours_alike(standard, first.rows, first.mean)
+        if not alike or order.is_a_panel(data.table, standard):
             return trial
         del trial  # it holds a copy of the inputs
     return opening(block_folds(len(data.y), rng))

@@ -14,7 +14,7 @@ from jaxregress._runtime.threads import one_blas_thread
 from jaxregress.tables import frames
 from jaxregress.tables.names import level
 from jaxregress.tables.table import Meaning, Table
-from jaxregress.tabular.fitting import folds, selection
+from jaxregress.tabular.fitting import clocks, folds, order, selection
 from jaxregress.tabular.fitting.committee import MAX_SEED, Options
 from jaxregress.tabular.model import adaptation
 from jaxregress.tabular.model.adaptation import Labelled
@@ -38,13 +38,21 @@ def fit_model(
     cv: Any,
     random_state: Any,
     progress: bool | None,
+    time: Any,
 ) -> Model:
     """Takes the arguments of the estimator's `fit`, and then its parameters."""
     frames.check_aligned(X, y=y, sample_weight=sample_weight, groups=groups)
     table = frames.infer(X)
     targets, flat = frames.infer_targets(y, table.rows)
     weights = frames.read_weights(sample_weight, table.rows)
+    clock = clocks.fit_clock(table, time)
+    if clock and time != "auto" and groups is None and cv in (None, "blocks"):
+        cv = "blocks"
+        if (rows := clock.order(clock.times(table))) is not None:
+            table, targets, weights = table.take(rows), targets.take(rows), weights[rows]
     usable = _usable_rows(targets, weights)
+    if clock is None:
+        table = _without_ranks(table, targets, usable)
     plan = folds.planner(cv, X, y, _checked_groups(groups, table.rows))
     seed = _seed(random_state)
 
@@ -70,14 +78,29 @@ def fit_model(
             rng = np.random.default_rng(seed)
             data = Labelled(table, column, weights).take(slice(None) if kept.all() else kept)
             ensemble, held_out = selection.fit_ensemble(data, plan(kept, rng), options, rng)
-            fitted.append(Target(meaning, ensemble, adaptation.start(ensemble), held_out))
-    used = set().union(*(target.ensemble.encoder.used() for target in fitted))
+            latest = clock and clock.trained
+            fitted.append(Target(meaning, ensemble, adaptation.start(ensemble), held_out, latest))
+    used = set().union(*(target.ensemble.encoder.positions() for target in fitted))
     meanings = tuple(
         meaning if position in used else _left_out(meaning, table.columns[position])
         for position, meaning in enumerate(table.schema.columns)
     )
     schema = replace(table.schema, columns=meanings)
-    return Model(schema, tuple(fitted), flat, float(weights[weights > 0].mean()))
+    return Model(schema, tuple(fitted), flat, float(weights[weights > 0].mean()), clock)
+
+
+def _without_ranks(table: Table, targets: Table, usable: list[np.ndarray]) -> Table:
+    """The table with any column left out that gives a target away, unless it has no other."""
+    meanings = list(table.schema.columns)
+    for position, (column, meaning) in enumerate(zip(table.columns, meanings, strict=True)):
+        pairs = zip(targets.columns, usable, strict=True)
+        if meaning.kind == "number" and any(order.is_a_rank(column[k], y[k]) for y, k in pairs):
+            meanings[position] = meaning._replace(
+                left_out="it numbers the rows in the target's order"
+            )
+    if all(meaning.left_out for meaning in meanings):
+        return table
+    return table._replace(schema=replace(table.schema, columns=tuple(meanings)))
 
 
 def _left_out(meaning: Meaning, values: np.ndarray) -> Meaning:

@@ -1,25 +1,25 @@
 """Correct a frozen ensemble as new targets arrive, with the adaptive head on its features."""
 
 from collections.abc import Callable, Iterator
+from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from jaxregress._runtime import startup
-from jaxregress._runtime.threads import map_on_cores
-from jaxregress.core import adaptive, sizes, xp_numpy
+from jaxregress.core import adaptive, xp_numpy
 from jaxregress.core.adaptive import Observations
-from jaxregress.core.adaptive.state import BANK, CONSTANTS, Bank, Constants, blank_rows
-from jaxregress.core.head import Prediction
+from jaxregress.core.adaptive.state import BANK, CONSTANTS, Bank, Constants, blank_rows, map_arrays
 from jaxregress.predictive.marginal import Marginal
 from jaxregress.tables.table import Table
-from jaxregress.tabular.model import tracking
-from jaxregress.tabular.model.ensemble import Ensemble, Frozen, Moments
-from jaxregress.tabular.model.tracking import Adaptation
+from jaxregress.tabular.model import correction, crossing, tracking
+from jaxregress.tabular.model.ensemble import Ensemble, Frozen
+from jaxregress.tabular.model.tracking import Adaptation, Tracked
 
 # The head's filters, with priors for errors of about the noise's size. The first never corrects.
-CORRECTING_BANK = BANK._replace(prior=(0.0, 0.3, 1.0, 1.0, 1.0, 3.0, 3.0, 10.0, 30.0, 100.0))
+CORRECTING_BANK = BANK._replace(prior=(0.0, 0.3, 1.0, 1.0, 1.0, 1.0, 3.0, 3.0, 30.0, 100.0))
 
+_NUMPY_SECONDS = 1e-3  # for a row; JAX takes a twentieth of that
 _MEASURED_ROWS = 1e15  # the features were scaled in training, so no stream re-measures them
 
 
@@ -45,24 +45,35 @@ def reset(ensemble: Ensemble, state: Adaptation) -> Adaptation:
     return _unadapted(ensemble, state.head.bank, state.head.constants)
 
 
-def predict(ensemble: Ensemble, state: Adaptation, table: Table) -> Marginal:
-    """Each row's distribution, were it the next."""
+def with_stated_delay(state: Adaptation, delay: int) -> Adaptation:
+    """The adaptation of a model whose user has said that targets come this late."""
+    pace = state.head.pace._replace(stated=np.array(delay + 1.0))
+    return state._replace(head=state.head._replace(pace=pace))
+
+
+def predict(ensemble: Ensemble, state: Adaptation, table: Table, horizons: np.ndarray) -> Marginal:
+    """Each row's distribution, that many rows after the last one learnt."""
     adapted = bool(state.head.rows)
     parts = []
     for rows in ensemble.pieces(table.rows):
-        frozen = ensemble.forward(table.take(rows), with_features=adapted)
+        frozen = _forward(ensemble, state, table.take(rows), with_features=adapted)
         if adapted:
-            parts.append(_corrected(state.head, frozen.moments, _ask(state.head, frozen)))
+            parts.append(correction.ask(ensemble, state, frozen, horizons[rows]))
         else:
-            parts.append(frozen.moments)
-    return ensemble.marginal(Moments.join(parts), state.shape_weights)
+            parts.append(correction.uncorrected(ensemble, frozen))
+    return correction.marginal(ensemble, state, parts)
 
 
-def update(ensemble: Ensemble, state: Adaptation, data: Labelled, delay: int) -> Adaptation:
-    """Learn the rows in order, for predictions that are `delay` rows ahead."""
-    state = _with_delay(ensemble, state, delay)
-    for _, rows in _observe(ensemble, state.head, data):
-        state, _ = _run(tracking.update, ensemble, state, rows)
+def update(ensemble: Ensemble, state: Adaptation, data: Labelled) -> Adaptation:
+    """Learn any rows that wait, and then these in order."""
+    head = state.head
+    state = state._replace(
+        head=head._replace(pace=adaptive.paced(xp_numpy, head.pace, len(data.y)))
+    )
+    for part, negatives in _stretches(ensemble, state, data, all_due=True):
+        for _, rows in _observe(ensemble, state, part):
+            state, _ = _run(tracking.update, ensemble, state, rows)
+        state = _with_negatives(ensemble, state, negatives)
     return state
 
 
@@ -70,87 +81,112 @@ def stream(
     ensemble: Ensemble, state: Adaptation, data: Labelled, delay: int
 ) -> tuple[Adaptation, Marginal]:
     """Predict each row, and learn its target `delay` rows later."""
-    state = _with_delay(ensemble, state, delay)
-    parts = []
-    shapes = []
-    for frozen, rows in _observe(ensemble, state.head, data):
-        learnt_before = state.head.rows
-        state, backtest = _run(tracking.stream, ensemble, state, rows)
-        corrected = _corrected(state.head, frozen, backtest.correction)
-        adapted = learnt_before + backtest.learnt.cumsum() - backtest.learnt > 0
-        parts.append(Moments(*np.where(adapted, corrected, frozen)))
-        shapes.append(backtest.shape_weights)
-    return state, ensemble.marginal(Moments.join(parts), np.concatenate(shapes))
+    state = _with_queue(ensemble, state, delay)
+    marginals = []
+    for part, negatives in _stretches(ensemble, state, data, all_due=False):
+        parts = []
+        for frozen, rows in _observe(ensemble, state, part):
+            learnt_before = int(state.head.rows)
+            state, backtest = _run(tracking.stream, ensemble, state, rows)
+            parts.append(correction.replay(ensemble, state, frozen, backtest, learnt_before))
+        marginals.append(correction.marginal(ensemble, state, parts))
+        state = _with_negatives(ensemble, state, negatives)
+    return state, reduce(Marginal.followed_by, marginals)
 
 
 def _unadapted(ensemble: Ensemble, bank: Bank, constants: Constants) -> Adaptation:
     """A head that takes the ensemble to be calibrated, on features of mean variance 1."""
     features = len(ensemble.projection.bias)
-    head = adaptive.init(features, 0, bank, constants)
-    precision = head.constants.t_scale / ensemble.calibration.level
+    head = adaptive.init(features, None, bank, constants)
+    precision = head.constants.t_scale / ensemble.members.calibration.level
     shares = np.r_[np.full(features, 1 / features), 1, 0]  # slopes, intercept and swing
     xp_numpy.add_diagonal(head.covariance, np.outer(head.bank.prior, shares) / precision)
-    head.record[0, 0] = ensemble.rules.head_start
+    head.record[:, 0, 0] = ensemble.rules.head_start
     head = head._replace(
         active=np.full(features + 1, _MEASURED_ROWS),
         precision=np.array(precision),
         evidence=np.array(ensemble.rules.trusted_rows),
+        watch=head.watch._replace(opening=head.watch.opening[:0]),
     )
-    return Adaptation(head, ensemble.shape.weights)
+    return Adaptation(head, np.tile(ensemble.shape.weights, (len(head.record), 1)), ())
 
 
-def _with_delay(ensemble: Ensemble, state: Adaptation, delay: int) -> Adaptation:
+def _with_queue(ensemble: Ensemble, state: Adaptation, delay: int) -> Adaptation:
+    """The state with room for `delay` rows to wait. A change makes those that wait due."""
     if delay == state.head.delay:
         return state
-    nothing = blank_rows(1, len(ensemble.projection.bias))
-    state, _ = _run(tracking.update, ensemble, state, nothing)  # it learns the rows that wait
-    return state._replace(head=adaptive.with_delay(state.head, delay))
+    features = len(ensemble.projection.bias)
+    state, _ = _run(tracking.update, ensemble, state, blank_rows(1, features))
+    return state._replace(head=state.head._replace(waiting=blank_rows(delay, features)))
+
+
+def _stretches(
+    ensemble: Ensemble, state: Adaptation, data: Labelled, *, all_due: bool
+) -> list[tuple[Labelled, tuple[float, ...]]]:
+    """The rows, cut where the log scale gives way; each part with the negative targets after it."""
+    if not ensemble.rules.crossings or crossing.has_crossed(ensemble, state.negatives):
+        return [(data, state.negatives)]
+    waiting = state.head.waiting
+    with np.errstate(over="ignore"):
+        queue = np.r_[ensemble.target.restore(waiting.targets), data.y]
+    queue[np.r_[waiting.copies, data.weights] <= 0] = np.nan
+    negatives, turn = crossing.find(
+        ensemble, state.negatives, queue[: None if all_due else len(data.y)]
+    )
+    if turn is None:
+        return [(data, negatives)]
+    cut = max(turn + 1 - state.head.delay * all_due, 0)
+    return [(data.take(slice(cut)), negatives), (data.take(slice(cut, None)), negatives)]
+
+
+def _with_negatives(
+    ensemble: Ensemble, state: Adaptation, negatives: tuple[float, ...]
+) -> Adaptation:
+    if crossing.has_crossed(ensemble, negatives) > crossing.has_crossed(ensemble, state.negatives):
+        fresh = reset(ensemble, state)
+        state = fresh._replace(head=crossing.plain_head(ensemble, state.head, fresh.head))
+    return state._replace(negatives=negatives)
+
+
+def _forward(ensemble: Ensemble, state: Adaptation, table: Table, *, with_features: bool) -> Frozen:
+    """The frozen prediction, on the scale on which the model adapts."""
+    frozen = ensemble.forward(table, with_features=with_features)
+    if not crossing.has_crossed(ensemble, state.negatives):
+        return frozen
+    return frozen._replace(latent=crossing.plain_latent(ensemble, frozen.latent))
 
 
 def _observe(
-    ensemble: Ensemble, head: adaptive.State, data: Labelled
-) -> Iterator[tuple[Moments, Observations]]:
-    """Piece by piece: the frozen prediction, and its errors as rows for the head."""
+    ensemble: Ensemble, state: Adaptation, data: Labelled
+) -> Iterator[tuple[Frozen, Observations]]:
+    """Piece by piece: the frozen prediction, and the rows as the head takes them."""
+    scale = crossing.scale_after(ensemble, state.negatives)
     for rows in ensemble.pieces(len(data.y)):
         table, y, weights = data.take(rows)
-        moments, features = ensemble.forward(table, with_features=True)
-        errors = ensemble.target.standardise(y) - moments.mean
-        yield moments, Observations(features, errors, _precisions(head, moments), weights)
-
-
-def _precisions(head: adaptive.State, frozen: Moments) -> np.ndarray:
-    """The ensemble's variances are squared scales of Student's t; the head's are Gaussian."""
-    return head.constants.t_scale / frozen.variance
-
-
-def _corrected(head: adaptive.State, frozen: Moments, correction: Prediction) -> Moments:
-    """The head's noise stands for all the frozen variance, so it keeps that variance's split."""
-    epistemic = head.constants.t_scale * correction.epistemic_variance
-    noise = head.constants.t_scale * correction.aleatoric_variance
-    share = frozen.epistemic / frozen.variance
-    return Moments(frozen.mean + correction.mean, epistemic + share * noise, (1 - share) * noise)
-
-
-def _ask(head: adaptive.State, frozen: Frozen) -> Prediction:
-    precisions = _precisions(head, frozen.moments)
-
-    def ask_tile(rows: slice) -> Prediction:
-        return adaptive.predict(xp_numpy, head, frozen.features[rows], precisions[rows])
-
-    tiles = map_on_cores(ask_tile, sizes.chunks(len(precisions), adaptive.TILE_ROWS))
-    return tiles[0] if len(tiles) == 1 else Prediction(*np.concatenate(tiles, axis=1))
+        frozen = _forward(ensemble, state, table, with_features=True)
+        precisions = correction.precisions(state.head, frozen.latent)
+        targets = scale.standardise(y)
+        yield (
+            frozen,
+            Observations(frozen.features, frozen.latent.mean, targets, precisions, weights),
+        )
 
 
 def _run(
     step: Callable[..., Any], ensemble: Ensemble, state: Adaptation, rows: Observations
 ) -> tuple[Adaptation, Any]:
     fixed = tracking.Fixed(ensemble.shape, ensemble.bias, ensemble.rules)
+    tracked = Tracked(state.head, state.shape_weights)
     count = len(rows.targets)
-    alone = count == 1 and not state.head.delay  # NumPy is done before JAX has its arguments
-    if alone or (count and startup.jax_would_hang()):
+    turns = count + state.head.delay
+    # For one row, NumPy is done before JAX has its arguments.
+    if turns == 1 or not startup.worth_starting(turns * _NUMPY_SECONDS):
+        rows = rows if count else blank_rows(1, rows.features.shape[1])
         with np.errstate(all="ignore"):  # a wild target overflows, and is then passed over
-            return step(xp_numpy, state, fixed, rows, count)
+            tracked, result = step(xp_numpy, tracked, fixed, rows, count)
+        result = result and map_arrays(lambda array: array[:count], result)
+    else:
+        from jaxregress.tabular.model import compiled  # it imports JAX
 
-    from jaxregress.tabular.model import compiled  # it imports JAX
-
-    return compiled.scan_rows(step, state, fixed, rows)
+        tracked, result = compiled.scan_rows(step, tracked, fixed, rows)
+    return Adaptation(tracked.head, tracked.shape_weights, state.negatives), result

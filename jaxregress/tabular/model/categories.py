@@ -33,7 +33,6 @@ class Category:
     position: int  # in the table
     levels: tuple[str, ...]
     indicators: int  # how many of the levels have one
-    closed: bool  # training had no other level, so a new one is a surprise
     effects: Effects | None = None  # for each level, and then for any other
 
     def code(self, label: str | None) -> int:

@@ -1,5 +1,6 @@
 """Turn a table's columns into a net's inputs, each on a scale of about 1."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -11,6 +12,7 @@ from jaxregress.tables.table import Table
 from jaxregress.tabular.model.categories import Category, Effects
 
 _CHUNK_CELLS = 2**21  # bounds the float64 scratch space
+_ROUNDING = 1e-5  # a value this near the training range, in its sd, is a training value in float32
 
 
 class Date(NamedTuple):
@@ -44,20 +46,13 @@ class Scaling(NamedTuple):
     has_gaps: np.ndarray  # whether it was sometimes missing, and so has an indicator
 
 
-class Doubt(NamedTuple):
-    """The variance to add for what training never saw, beside the target's own variance of 1."""
-
-    far: float  # at this fourth power of the distance from the training range, half of 1 is added
-    late: float  # at this squared distance past a clock's range, half of `surprise` is added
-    surprise: float  # times the column's importance: for a new level, or a clock far past its range
-    most: float
-
-
 class Encoded(NamedTuple):
-    """Rows as a net takes them."""
+    """Rows as a net takes them, with what training never saw in them."""
 
     x: np.ndarray  # (rows, width)
-    doubt: np.ndarray  # (rows,): variance to add
+    inside: np.ndarray  # (rows, measures): each measure, held within its training range
+    beyond: np.ndarray  # (rows, measures): and what that takes off it
+    unknown: np.ndarray  # (rows, units): whether it is a first gap, or a new level
 
 
 class Placed(NamedTuple):
@@ -79,8 +74,6 @@ class Encoder:
     dates: tuple[Date, ...]
     categories: tuple[Category, ...]
     scaling: Scaling
-    doubt: Doubt
-    importance: np.ndarray  # of each measure, then each category: the target variance that it moves
 
     @cached_property
     def measures(self) -> int:
@@ -112,24 +105,48 @@ class Encoder:
         return layout
 
     def units(self) -> list[list[int]]:
-        """The inputs behind each entry of `importance`."""
+        """The inputs of each measure, and then of each category."""
         of_categories = [[*placed.effects, *placed.indicators] for placed in self.layout]
         return [[measure] for measure in range(self.measures)] + of_categories
 
-    def used(self) -> set[int]:
-        """The positions of the columns that have any effect."""
-        dated = (date.position for date in self.dates)
-        return {*self.numbers, *dated, *(category.position for category in self.categories)}
+    def positions(self) -> list[int]:
+        """The position in the table of the column behind each unit."""
+        dated = [d.position for d in self.dates for _ in range(1 + 2 * len(d.periods))]
+        return [*self.numbers, *dated, *(category.position for category in self.categories)]
 
-    def encode(self, table: Table, dtype: type = np.float32) -> Encoded:
-        """The rows' inputs, and the doubt about each row."""
-        x: np.ndarray = np.zeros((table.rows, self.width), dtype)
-        doubt = np.empty(table.rows)
-        chunks = sizes.chunks(table.rows, max(1, _CHUNK_CELLS // self.width))
-        for rows in chunks:
-            part = table if len(chunks) == 1 else table.take(rows)
-            doubt[rows] = self._fill_measures(x[rows], part) + self._fill_levels(x[rows], part)
-        return Encoded(x, np.minimum(doubt, self.doubt.most))
+    def encode(self, table: Table) -> np.ndarray:
+        """The inputs of any number of rows, in float32."""
+        x = np.empty((table.rows, self.width), np.float32)
+        for rows in sizes.chunks(table.rows, max(1, _CHUNK_CELLS // self.width)):
+            x[rows] = self.examine(table.take(rows)).x
+        return x
+
+    def examine(self, table: Table) -> Encoded:
+        """The inputs of some rows, in float64, with all that is unfamiliar in them."""
+        scaling = self.scaling
+        values = self._read_measures(table)
+        missing = np.isnan(values)
+        bent = np.arcsinh(np.where(missing, 0, values - scaling.median) / scaling.spread)
+        scaled = (bent - scaling.centre) / scaling.scale
+        inside = xp_numpy.clip(scaled, scaling.low, scaling.high)
+        beyond = scaled - inside
+
+        x = np.zeros((table.rows, self.width))
+        x[:, : self.measures] = np.where(scaling.clock, inside, scaled)
+        x[:, self._gaps] = missing[:, scaling.has_gaps]
+        new_levels = [self._fill_levels(x, table, placed) for placed in self.layout]
+        unknown = np.column_stack([missing & ~scaling.has_gaps, *new_levels])
+        return Encoded(x, inside, beyond * (abs(beyond) > _ROUNDING), unknown)
+
+    def as_new(self, x: np.ndarray, units: Sequence[int]) -> np.ndarray:
+        """A copy of some inputs, as if the level were new in each of these units' categories."""
+        x = x.copy()
+        for unit in units:
+            category, effects, indicators = self.layout[unit - self.measures]
+            x[:, indicators] = 0
+            if category.effects is not None:
+                x[:, effects] = [values[-1] for values in category.effects]
+        return x
 
     @cached_property
     def _gaps(self) -> slice:
@@ -142,38 +159,15 @@ class Encoder:
         columns += [measure for date in self.dates for measure in date.measures(table)]
         return np.array(columns).reshape(len(columns), table.rows).T
 
-    def _fill_measures(self, x: np.ndarray, table: Table) -> np.ndarray:
-        """Write the measures and their gaps into `x`, and return the doubt that they cause."""
-        scaling = self.scaling
-        values = self._read_measures(table)
-        missing = np.isnan(values)
-        bent = np.arcsinh(np.where(missing, 0, values - scaling.median) / scaling.spread)
-        scaled = (bent - scaling.centre) / scaling.scale
-        inside = xp_numpy.clip(scaled, scaling.low, scaling.high)
-        x[:, : self.measures] = np.where(scaling.clock, inside, scaled)
-        x[:, self._gaps] = missing[:, scaling.has_gaps]
-
-        # Far out, be as unsure as if the inputs said nothing. A clock past its range, or a first
-        # gap, costs what that column usually tells.
-        beyond = (scaled - inside) ** 2
-        far = (beyond @ ~scaling.clock) ** 2
-        late = self.doubt.surprise * scaling.clock * beyond / (beyond + self.doubt.late)
-        unknown = late + (missing & ~scaling.has_gaps)
-        return far / (far + self.doubt.far) + unknown @ self.importance[: self.measures]
-
-    def _fill_levels(self, x: np.ndarray, table: Table) -> np.ndarray | float:
-        """Write the categories into `x`, and return the doubt that new levels cause."""
-        doubt: np.ndarray | float = 0.0
-        for unit, (category, effects, indicators) in enumerate(self.layout, self.measures):
-            codes = category.codes(table.columns[category.position])
-            if category.effects is not None:
-                x[:, effects] = np.column_stack([values[codes] for values in category.effects])
-            shown = np.flatnonzero(codes < category.indicators)
-            x[shown, indicators.start + codes[shown]] = 1
-            if category.closed:
-                is_new = codes == len(category.levels)
-                doubt = doubt + self.doubt.surprise * self.importance[unit] * is_new
-        return doubt
+    def _fill_levels(self, x: np.ndarray, table: Table, placed: Placed) -> np.ndarray:
+        """Write a category into `x`, and return which rows' levels are new."""
+        category, effects, indicators = placed
+        codes = category.codes(table.columns[category.position])
+        if category.effects is not None:
+            x[:, effects] = np.column_stack([values[codes] for values in category.effects])
+        shown = np.flatnonzero(codes < category.indicators)
+        x[shown, indicators.start + codes[shown]] = 1
+        return codes == len(category.levels)
 
 
 def microseconds(dates: np.ndarray) -> np.ndarray:

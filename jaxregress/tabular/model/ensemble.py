@@ -10,11 +10,13 @@ from jaxregress._runtime import startup
 from jaxregress._runtime.threads import map_on_cores
 from jaxregress.core import Array, Namespace, sizes, xp_numpy
 from jaxregress.predictive.calibration import Calibration
+from jaxregress.predictive.latent import Latent
 from jaxregress.predictive.marginal import Marginal
 from jaxregress.predictive.shapes import Shape
 from jaxregress.tables.table import Table
-from jaxregress.tabular.model import network
-from jaxregress.tabular.model.encoding import Encoder
+from jaxregress.tabular.model import doubt, network
+from jaxregress.tabular.model.doubt import Doubt
+from jaxregress.tabular.model.encoding import Encoded, Encoder
 from jaxregress.tabular.model.network import Dense, Net, Waves
 from jaxregress.tabular.model.targets import TargetScale
 from jaxregress.tabular.model.tracking import Rules
@@ -25,65 +27,28 @@ _COMPILED_ROWS = 4096  # on this many, JAX is worth compiling for, if it is runn
 _TILE_ROWS = 80  # keeps all the nets' activations in the cache
 
 
-class Moments(NamedTuple):
-    """Predictions on the standardised scale, each (rows,)."""
-
-    mean: np.ndarray
-    epistemic: np.ndarray
-    aleatoric: np.ndarray
-
-    @property
-    def variance(self) -> np.ndarray:
-        """The sum of the two parts."""
-        return self.epistemic + self.aleatoric
-
-    @classmethod
-    def join(cls, parts: "list[Moments]") -> "Moments":
-        """The rows of all the parts, in order."""
-        return parts[0] if len(parts) == 1 else cls(*np.concatenate(parts, axis=1))
-
-
 class Frozen(NamedTuple):
     """What the nets make of some rows, before any adaptation."""
 
-    moments: Moments
+    latent: Latent  # on the standardised scale
     features: np.ndarray  # (rows, features), for the adaptive head; no columns unless asked for
+    doubt_share: np.ndarray  # (rows,): of the variance, for what training never saw
+    late: np.ndarray  # (rows,): variance still to add for a trend, unless the model has adapted
 
 
 @dataclass(frozen=True)
-class Ensemble:
-    """Nets, with all that turns a table into their inputs and their outputs into distributions."""
+class Members:
+    """Nets, with the calibration of their average."""
 
-    encoder: Encoder
-    target: TargetScale
     nets: Net  # stacked on a leading axis
     calibration: Calibration
-    shape: Shape  # of the errors
-    bias: float  # the mean of that shape, if it is to be taken off
-    lowest_mean: float
-    highest_mean: float
-    projection: Dense  # from the first and the last net's hidden layers to adaptation's features
-    rules: Rules  # by which it adapts
 
-    def pieces(self, rows: int) -> list[slice]:
-        """Slices of a table, each small enough for `forward`."""
-        return sizes.chunks(rows, min(_PIECE_ROWS, _PIECE_CELLS // self.encoder.width))
+    def run(self, x: np.ndarray, projection: Dense | None = None) -> tuple[Latent, np.ndarray]:
+        """The calibrated average for encoded rows, and any projection of their hidden layers.
 
-    def forward(self, table: Table, *, with_features: bool) -> Frozen:
-        """The frozen prediction of some rows, with the doubt about those unlike training's."""
-        x, doubt = self.encoder.encode(table, float)
-        moments, features = self.run_nets(x, with_features=with_features)
-        mean = xp_numpy.clip(moments.mean, self.lowest_mean, self.highest_mean)
-        if self.target.link is not None:
-            mean = mean - doubt * self.target.scale / 2  # wider, about the same mean of y
-        return Frozen(Moments(mean, moments.epistemic + doubt, moments.aleatoric), features)
-
-    def run_nets(self, x: np.ndarray, *, with_features: bool) -> Frozen:
-        """The nets' calibrated average, for encoded rows.
-
-        They run in float64, so that a row's result does not depend on the rows beside it.
+        The nets run in float64, so that a row's result does not depend on the rows beside it.
         """
-        weights = self._in_float64, self.projection if with_features else None
+        weights = self._in_float64, projection
         if len(x) >= _COMPILED_ROWS and startup.jax_is_running():
             from jaxregress.tabular.model import compiled
 
@@ -93,24 +58,102 @@ class Ensemble:
             tiles = map_on_cores(lambda rows: _run_tile(xp_numpy, *weights, x[rows]), chunks)
             means, log_vars, features = map(np.concatenate, zip(*tiles, strict=True))
         variances = self.calibration.variances(means.T, log_vars.T)
-        return Frozen(Moments(means.mean(axis=1), *variances), features)
-
-    def marginal(self, moments: Moments, shape_weights: np.ndarray) -> Marginal:
-        """The distribution in the target's units, with errors of this shape."""
-        variance = moments.variance
-        sd = np.sqrt(variance)
-        return Marginal(
-            location=self.target.centre + self.target.scale * (moments.mean - self.bias * sd),
-            scale=self.target.scale * sd,
-            epistemic_share=moments.epistemic / variance,
-            shape=Shape(self.shape.family, shape_weights),
-            link=self.target.link,
-        )
+        return Latent(means.mean(axis=1), *variances), features
 
     @cached_property
     def _in_float64(self) -> Net:
         layers = tuple(Dense(*map(_widened, layer)) for layer in self.nets.layers)
         return Net(layers, self.nets.waves and Waves(*map(_widened, self.nets.waves)))
+
+
+class StandIn(NamedTuple):
+    """Nets for the new levels of a category. They never saw it, and held its levels out whole."""
+
+    units: tuple[int, ...]  # that category, then any whose levels lie within its own
+    members: Members
+
+
+@dataclass(frozen=True)
+class Ensemble:
+    """Nets, with all that turns a table into their inputs and their outputs into distributions."""
+
+    encoder: Encoder
+    target: TargetScale
+    members: Members
+    shape: Shape  # of the errors
+    bias: float  # the mean of that shape, if it is to be taken off
+    lowest_mean: float
+    highest_mean: float
+    projection: Dense  # from the first and the last net's hidden layers to adaptation's features
+    rules: Rules  # by which it adapts
+    doubt: Doubt
+    stand_ins: tuple[StandIn, ...]  # a row with several new levels takes the first
+
+    def pieces(self, rows: int) -> list[slice]:
+        """Slices of a table, each small enough for `forward`."""
+        return sizes.chunks(rows, min(_PIECE_ROWS, _PIECE_CELLS // self.encoder.width))
+
+    def forward(self, table: Table, *, with_features: bool) -> Frozen:
+        """The frozen prediction of some rows, with the doubt about those unlike training's."""
+        rows = self.encoder.examine(table)
+        latent, features = self.members.run(rows.x, self.projection if with_features else None)
+        moved: np.ndarray | float = 0.0
+        if rows.beyond.any():
+            latent, moved = self._from_the_edge(latent, rows)
+        familiar = latent.variance
+        if self.stand_ins and rows.unknown.any():
+            latent, rows = self._stand_in(latent, rows)
+        mean = xp_numpy.clip(latent.mean, self.lowest_mean, self.highest_mean)
+        unknown, far, late = doubt.added(self.doubt, self.encoder.scaling, rows)
+        more = unknown + doubt.past_allowance(self.doubt, far + moved, latent.variance)
+        convexity = self.target.convexity
+        more = doubt.bounded(self.doubt, more, convexity)
+        latent = latent._replace(mean=mean).widened(more, convexity)
+        return Frozen(latent, features, np.maximum(1 - familiar / latent.variance, 0), late)
+
+    def marginal(
+        self, latent: Latent, shape: Shape, bias: np.ndarray | float, target: TargetScale
+    ) -> Marginal:
+        """The distribution in the target's units, with errors of this shape less their bias."""
+        variance = latent.variance
+        sd = np.sqrt(variance)
+        return Marginal(
+            location=target.centre + target.scale * (latent.mean - bias * sd),
+            scale=target.scale * sd,
+            epistemic_share=latent.epistemic / variance,
+            shape=shape,
+            link=target.link,
+        )
+
+    def _from_the_edge(self, latent: Latent, rows: Encoded) -> tuple[Latent, np.ndarray]:
+        """Past the training range, variances stay as they were at its edge.
+
+        Returns:
+            Those predictions, and the doubt for all that the nets changed beyond the edge.
+        """
+        far = np.flatnonzero((rows.beyond * ~self.encoder.scaling.clock).any(axis=1))
+        x = rows.x[far]
+        x[:, : self.encoder.measures] = rows.inside[far]
+        edge = np.array(latent)
+        edge[:, far], _ = self.members.run(x)
+        held = Latent(*edge)
+        moved = (latent.mean - held.mean) ** 2 + np.maximum(latent.variance - held.variance, 0)
+        return held._replace(mean=latent.mean), moved
+
+    def _stand_in(self, latent: Latent, rows: Encoded) -> tuple[Latent, Encoded]:
+        """The stand-ins' predictions where they apply, and the rows without the levels so met."""
+        mean, epistemic, aleatoric = np.array(latent)
+        unknown = rows.unknown.copy()
+        waiting = np.ones(len(mean), bool)
+        for units, members in self.stand_ins:
+            if len(new := np.flatnonzero(unknown[:, units[0]] & waiting)):
+                own, _ = members.run(self.encoder.as_new(rows.x[new], units))
+                mean[new] = own.mean
+                aleatoric[new] = np.minimum(aleatoric[new], own.aleatoric)
+                epistemic[new] = own.variance - aleatoric[new]
+                unknown[new[:, None], units] = False
+                waiting[new] = False
+        return Latent(mean, epistemic, aleatoric), rows._replace(unknown=unknown)
 
 
 def _run_tile(

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from jaxregress.tables.table import Meaning, Schema
 from jaxregress.tabular.model.categories import Category
+from jaxregress.tabular.model.clock import Clock, Latest
 from jaxregress.tabular.model.ensemble import Ensemble
 from jaxregress.tabular.model.tracking import Adaptation
 
@@ -26,6 +27,7 @@ class Target(NamedTuple):
     ensemble: Ensemble
     adaptation: Adaptation
     held_out: HeldOut
+    latest: Latest | None  # the last times at which it was known, if the model has a clock
 
 
 class Model(NamedTuple):
@@ -35,6 +37,7 @@ class Model(NamedTuple):
     targets: tuple[Target, ...]
     flat: bool  # whether `y` came as one column, of shape (rows,)
     mean_weight: float  # of the training rows; later weights are relative to it
+    clock: Clock | None
 
     @property
     def target_schema(self) -> Schema:
@@ -42,9 +45,10 @@ class Model(NamedTuple):
         return Schema(tuple(target.meaning for target in self.targets), True, self.schema.missing)
 
     @property
-    def delay(self) -> int:
-        """How many further rows are predicted before a target arrives, as the user last said."""
-        return self.targets[0].adaptation.head.delay
+    def delay(self) -> int | None:
+        """How many further rows are predicted before a target arrives, if the user has said."""
+        stated = self.targets[0].adaptation.head.pace.stated
+        return int(stated) - 1 if stated else None
 
     @property
     def rows_seen(self) -> int:
@@ -66,8 +70,3 @@ class Model(NamedTuple):
     def has_level(self, position: int, label: str) -> bool:
         """Whether training saw this label repeat in this column."""
         return any(each.code(label) < len(each.levels) for each in self.categories(position))
-
-    def adapted(self, adaptations: list[Adaptation]) -> "Model":
-        """The model with a new adaptation for each target."""
-        pairs = zip(self.targets, adaptations, strict=True)
-        return self._replace(targets=tuple(t._replace(adaptation=new) for t, new in pairs))

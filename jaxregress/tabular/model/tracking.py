@@ -15,13 +15,23 @@ class Rules(NamedTuple):
     head_start: float  # in log-likelihood, for the filter that never corrects anything
     shape_rate: float  # the share of the shape that one row replaces
     shape_return: float  # and of that, the share that goes back to the trained shape
+    crossings: int  # this many different negative targets end the log scale; 0 if none can
+    mean_keeping: float  # the share of a rise in the mean, from the head's wider log, to take back
 
 
-class Adaptation(NamedTuple):
+class Tracked(NamedTuple):
     """The head that corrects the ensemble's errors, and those errors' present shape."""
 
     head: adaptive.State
+    shape_weights: Array  # (rungs, components): at each of the head's horizons
+
+
+class Adaptation(NamedTuple):
+    """All that an ensemble has learnt since training: what is `Tracked`, and more."""
+
+    head: adaptive.State
     shape_weights: Array
+    negatives: tuple[float, ...]  # the different targets below 0, while those could end a log scale
 
 
 class Fixed(NamedTuple):
@@ -35,43 +45,47 @@ class Fixed(NamedTuple):
 class Backtest(NamedTuple):
     """What was known as each row of a stream was predicted."""
 
-    correction: Prediction
+    answer: Prediction
     learnt: Array  # (rows,): whether a row was learnt right after this prediction
     shape_weights: Array  # (rows, components)
 
 
 def update(
-    xp: Namespace, state: Adaptation, fixed: Fixed, rows: Observations, real: Array
-) -> tuple[Adaptation, None]:
-    """Learn the rows, whose targets are the ensemble's errors. Padding must count for nothing."""
+    xp: Namespace, state: Tracked, fixed: Fixed, rows: Observations, real: Array
+) -> tuple[Tracked, None]:
+    """Learn the rows. Padding must count for nothing."""
     head, z = adaptive.update(xp, state.head, rows)
-    shape_weights, _ = _follow_shape(xp, state, fixed, z)
-    return Adaptation(head, shape_weights), None
+    shape_weights, _ = _follow_shape(xp, state, fixed, z, 0)
+    return Tracked(head, shape_weights), None
 
 
 def stream(
-    xp: Namespace, state: Adaptation, fixed: Fixed, rows: Observations, real: Array
-) -> tuple[Adaptation, Backtest]:
+    xp: Namespace, state: Tracked, fixed: Fixed, rows: Observations, real: Array
+) -> tuple[Tracked, Backtest]:
     """Predict each of the first `real` rows, and learn it when it is due."""
-    head, correction, z = adaptive.stream(xp, state.head, rows, real)
-    shape_weights, earlier = _follow_shape(xp, state, fixed, z)
-    backtest = Backtest(correction, xp.isfinite(z), earlier)
-    return Adaptation(head, shape_weights), backtest
+    head, answer, z = adaptive.stream(xp, state.head, rows, real)
+    rung = adaptive.nearest_rung(head.constants, (head.delay + 1) * xp.ones_like(head.hits))
+    shape_weights, earlier = _follow_shape(xp, state, fixed, z, rung)
+    return Tracked(head, shape_weights), Backtest(answer, xp.isfinite(z[:, 0]), earlier)
 
 
-def _follow_shape(xp: Namespace, state: Adaptation, fixed: Fixed, z: Array) -> tuple[Array, Array]:
-    """Online EM on the head's z-scores. Return the last weights, and those before each score."""
+def _follow_shape(
+    xp: Namespace, state: Tracked, fixed: Fixed, z: Array, rung: Array
+) -> tuple[Array, Array]:
+    """Online EM on each rung's z-scores.
+
+    Returns:
+        The last weights, and those on one rung before each score.
+    """
     rules = fixed.rules
     errors = z / state.head.constants.t_scale**0.5 + fixed.bias
-    logs = fixed.shape.family.log_components(xp, errors)
-    likelihoods = xp.exp(logs - xp.amax(logs, 1)[:, None])
 
     def step(weights: Array, t: Array) -> tuple[Array, tuple[Array]]:
-        shares = likelihoods[t] * weights
-        goal = (1 - rules.shape_return) * shares / shares.sum()
+        shares = xp.exp(fixed.shape.family.log_components(xp, errors[t])) * weights
+        goal = (1 - rules.shape_return) * shares / shares.sum(axis=1)[:, None]
         goal += rules.shape_return * fixed.shape.weights
         moved = weights + rules.shape_rate * (goal - weights)
-        return xp.where(xp.isfinite(moved), moved, weights), (weights,)
+        return xp.where(xp.isfinite(moved), moved, weights), (weights[rung],)
 
     weights, (earlier,) = xp.scan(step, state.shape_weights, len(z))
     return weights, earlier

@@ -36,14 +36,16 @@ def migrate(document: Record) -> Record:
         "targets": [
             {
                 "meaning": _meaning(name, "number", commands["styles"]),
-                "ensemble": _ensemble(ensemble),
+                "ensemble": _ensemble(ensemble, old["parameters"].get("target_transform")),
                 "adaptation": _adaptation(adaptation),
                 "held_out": held_out,
+                "latest": None,
             }
             for name, ensemble, adaptation, held_out in targets
         ],
         "flat": old["flat_"],
         "mean_weight": old["mean_weight_"],
+        "clock": None,
         "commands": {"time": _time(old, commands), "last_update": commands["last_update"]},
         "notes": write_note(notes),
     }
@@ -119,7 +121,7 @@ def _time(old: Record, commands: Record) -> Record | None:
     return _meaning(name, kinds.get(name, "date" if dated else "number"), commands["styles"])
 
 
-def _ensemble(old: Record) -> Record:
+def _ensemble(old: Record, transform: str | None) -> Record:
     target = old["target"]
     return {
         "encoder": _encoder(old["encoder"]),
@@ -128,8 +130,10 @@ def _ensemble(old: Record) -> Record:
             "scale": target["scale"],
             "link": link(target["offset"]),
         },
-        "nets": _nets(old["members"]),
-        "calibration": old["calibration"] | {"floor": 1e-13},
+        "members": {
+            "nets": _nets(old["members"]),
+            "calibration": old["calibration"] | {"floor": 1e-13},
+        },
         "family": family(),
         "shape_weights": old["shape"],
         "bias": old["bias"],
@@ -140,7 +144,11 @@ def _ensemble(old: Record) -> Record:
             "head_start": 5.0,
             "shape_rate": 0.002,
             "shape_return": 0.02,
+            "crossings": 3 if target["offset"] is not None and transform == "auto" else 0,
+            "mean_keeping": 0.0,
         },
+        "doubt": _doubt(old["encoder"], old["shape"]),
+        "stand_ins": [],
     }
 
 
@@ -154,8 +162,34 @@ def _encoder(old: Record) -> Record:
         ],
         "categories": [_category(category) for category in old["categories"]],
         "scaling": scaling | {"clock": old["clocks"], "has_gaps": old["gaps"]},
-        "doubt": {"far": 30.0, "late": 0.1, "surprise": 2.0, "most": 2.0},
-        "importance": old["importance"],
+    }
+
+
+def _doubt(old: Record, shape: np.ndarray) -> Record:
+    """Format 1 knew how much each unit matters, which stands in for what is now measured.
+
+    Its clocks keep the doubt that they had, since an adapted head has learnt its noise beside that.
+    """
+    clock = old["clocks"]
+    measures, categories = np.split(old["importance"], [len(clock)])
+    closed = np.array([category["closed"] for category in old["categories"]], bool)
+    ends = np.minimum(np.abs([old["low"], old["high"]]), 3.0)
+    return {
+        "unknown": np.r_[measures, 2.0 * categories * closed],
+        "novelty": np.ones(len(old["importance"])),
+        "edges": {
+            "slopes": np.tile(np.sqrt(measures) / old["scale"], (2, 1)),
+            "costs": measures * np.where(clock, 2.0, 1 + ends**2),
+            "powers": np.where(clock, 2.0, 4.0),
+            "margins": np.where(clock, 0.1, 2.0),
+            "sds": old["scale"],
+        },
+        "relations": {"axes": np.zeros((len(clock), 0))}
+        | dict.fromkeys(("low", "high", "costs"), np.zeros(0)),
+        "allowed": 0.0,
+        "drift": 0.0,
+        "most_logged": 4.0,
+        "shape_weights": shape,
     }
 
 
@@ -195,4 +229,6 @@ def _adaptation(old: Record) -> Record:
     if len(waiting := old["waiting"]):
         head["waiting_features"] = waiting[:, :-3]
         head["waiting_targets"], head["waiting_precisions"], head["waiting_copies"] = waiting.T[-3:]
-    return {"head": head, "shape_weights": old["shape"]}
+    head["opening"] = head["opening"][:0]
+    shape_weights = np.tile(old["shape"], (len(head["periods"]), 1))
+    return {"head": head, "shape_weights": shape_weights, "negatives": []}

@@ -19,7 +19,8 @@ def upgrade(state: Record) -> Record:
     # The user's own notes may hold any object, so they stay out of the file.
     learnt["notes_"] = {key: value for key, value in notes.items() if key not in state["notes_"]}
     state.pop("_sklearn_version", None)
-    return state | {"file": container.pack(_tagged(learnt | {"parameters": {}}), 1)}
+    learnt["parameters"] = {"target_transform": state["target_transform"]}
+    return state | {"file": container.pack(_tagged(learnt), 1)}
 
 
 def _tagged(value: Any) -> Any:

@@ -12,13 +12,15 @@ import numpy as np
 from jaxregress.core.adaptive import stored
 from jaxregress.core.migration import Record
 from jaxregress.predictive.calibration import Calibration
-from jaxregress.predictive.marginal import LogLink
+from jaxregress.predictive.links import LogLink
 from jaxregress.predictive.shapes import Family, Shape
 from jaxregress.tables.table import Meaning, Schema
 from jaxregress.tabular.model import seen
 from jaxregress.tabular.model.categories import Category, Effects
-from jaxregress.tabular.model.encoding import Date, Doubt, Encoder, Scaling
-from jaxregress.tabular.model.ensemble import Ensemble
+from jaxregress.tabular.model.clock import Clock, Latest
+from jaxregress.tabular.model.doubt import Doubt, Edges, Relations
+from jaxregress.tabular.model.encoding import Date, Encoder, Scaling
+from jaxregress.tabular.model.ensemble import Ensemble, Members, StandIn
 from jaxregress.tabular.model.fitted import HeldOut, Model, Target
 from jaxregress.tabular.model.network import Dense, Net, Waves
 from jaxregress.tabular.model.targets import TargetScale
@@ -60,13 +62,15 @@ class _Flat(NamedTuple):
 _CALIBRATION = _Flat(Calibration, "level typical power trust floor low high")
 _DATE = _Flat(Date, "position periods decimals")
 _DENSE = _Flat(Dense, "kernel bias")
-_DOUBT = _Flat(Doubt, "far late surprise most")
+_EDGES = _Flat(Edges, "slopes costs powers margins sds")
 _EFFECTS = _Flat(Effects, "means sds")
 _FAMILY = _Flat(Family.of, "means sds nodes")
 _HELD_OUT = _Flat(HeldOut, "folds rows rmse nll coverage width")
+_LATEST = _Flat(Latest, "time rows before")
 _LINK = _Flat(LogLink, "offset knee_scales knee_limit")
 _MEANING = _Flat(Meaning, "name kind style unit zone declared left_out")
-_RULES = _Flat(Rules, "trusted_rows head_start shape_rate shape_return")
+_RELATIONS = _Flat(Relations, "axes low high costs")
+_RULES = _Flat(Rules, "trusted_rows head_start shape_rate shape_return crossings mean_keeping")
 _SCALING = _Flat(Scaling, "median spread centre scale low high clock has_gaps")
 _WAVES = _Flat(Waves, "low high rates phases kernel")
 _WINDOW = _Flat(seen.Window, "times hashes start")
@@ -83,6 +87,7 @@ def write_contents(contents: Contents) -> Record:
         "targets": [_write_target(target) for target in model.targets],
         "flat": model.flat,
         "mean_weight": model.mean_weight,
+        "clock": _write_clock(model.clock),
         "commands": _write_commands(contents.commands),
         "notes": write_note(contents.notes),
     }
@@ -95,6 +100,7 @@ def read_contents(record: Record) -> Contents:
         targets=tuple(map(_read_target, record["targets"])),
         flat=record["flat"],
         mean_weight=record["mean_weight"],
+        clock=_read_clock(record["clock"]),
     )
     parameters = {name: _tuples(value) for name, value in record["parameters"].items()}
     commands = _read_commands(record["commands"])
@@ -109,6 +115,32 @@ def _write_schema(schema: Schema) -> Record:
 def _read_schema(record: Record) -> Schema:
     columns = tuple(map(_MEANING.read, record["columns"]))
     return Schema(columns, record["named"], tuple(record["missing"]))
+
+
+def _write_clock(clock: Clock | None) -> Record | None:
+    if clock is None:
+        return None
+    return {
+        "position": clock.position,
+        "step": clock.step,
+        "rows_per_step": clock.rows_per_step,
+        "span": clock.span,
+        "slack": clock.slack,
+        "trained": _LATEST.write(clock.trained),
+    }
+
+
+def _read_clock(record: Record | None) -> Clock | None:
+    if record is None:
+        return None
+    return Clock(
+        position=record["position"],
+        step=record["step"],
+        rows_per_step=record["rows_per_step"],
+        span=record["span"],
+        slack=record["slack"],
+        trained=_LATEST.read(record["trained"]),
+    )
 
 
 def _write_commands(commands: Commands) -> Record:
@@ -130,6 +162,7 @@ def _write_target(target: Target) -> Record:
         "ensemble": _write_ensemble(target.ensemble),
         "adaptation": _write_adaptation(target.adaptation),
         "held_out": _HELD_OUT.write(target.held_out),
+        "latest": _LATEST.write(target.latest),
     }
 
 
@@ -139,6 +172,7 @@ def _read_target(record: Record) -> Target:
         ensemble=_read_ensemble(record["ensemble"]),
         adaptation=_read_adaptation(record["adaptation"]),
         held_out=_HELD_OUT.read(record["held_out"]),
+        latest=_LATEST.read(record["latest"]),
     )
 
 
@@ -152,14 +186,18 @@ def _write_ensemble(ensemble: Ensemble) -> Record:
             "scale": target.scale,
             "link": _LINK.write(target.link),
         },
-        "nets": _write_nets(ensemble.nets),
-        "calibration": _CALIBRATION.write(ensemble.calibration),
+        "members": _write_members(ensemble.members),
         "family": _FAMILY.write(ensemble.shape.family),
         "shape_weights": ensemble.shape.weights,
         "bias": ensemble.bias,
         "mean_limits": [limit if math.isfinite(limit) else None for limit in limits],
         "projection": _DENSE.write(ensemble.projection),
         "rules": _RULES.write(ensemble.rules),
+        "doubt": _write_doubt(ensemble.doubt),
+        "stand_ins": [
+            {"units": each.units, "members": _write_members(each.members)}
+            for each in ensemble.stand_ins
+        ],
     }
 
 
@@ -169,15 +207,56 @@ def _read_ensemble(record: Record) -> Ensemble:
     return Ensemble(
         encoder=_read_encoder(record["encoder"]),
         target=TargetScale(target["centre"], target["scale"], _LINK.read(target["link"])),
-        nets=_read_nets(record["nets"]),
-        calibration=_CALIBRATION.read(record["calibration"]),
+        members=_read_members(record["members"]),
         shape=Shape(_FAMILY.read(record["family"]), record["shape_weights"]),
         bias=record["bias"],
         lowest_mean=-math.inf if lowest is None else lowest,
         highest_mean=math.inf if highest is None else highest,
         projection=_DENSE.read(record["projection"]),
         rules=_RULES.read(record["rules"]),
+        doubt=_read_doubt(record["doubt"]),
+        stand_ins=tuple(
+            StandIn(tuple(each["units"]), _read_members(each["members"]))
+            for each in record["stand_ins"]
+        ),
     )
+
+
+def _write_doubt(doubt: Doubt) -> Record:
+    return {
+        "unknown": doubt.unknown,
+        "novelty": doubt.novelty,
+        "edges": _EDGES.write(doubt.edges),
+        "relations": _RELATIONS.write(doubt.relations),
+        "allowed": doubt.allowed,
+        "drift": doubt.drift,
+        "most_logged": doubt.most_logged,
+        "shape_weights": doubt.shape_weights,
+    }
+
+
+def _read_doubt(record: Record) -> Doubt:
+    return Doubt(
+        unknown=record["unknown"],
+        novelty=record["novelty"],
+        edges=_EDGES.read(record["edges"]),
+        relations=_RELATIONS.read(record["relations"]),
+        allowed=record["allowed"],
+        drift=record["drift"],
+        most_logged=record["most_logged"],
+        shape_weights=record["shape_weights"],
+    )
+
+
+def _write_members(members: Members) -> Record:
+    return {
+        "nets": _write_nets(members.nets),
+        "calibration": _CALIBRATION.write(members.calibration),
+    }
+
+
+def _read_members(record: Record) -> Members:
+    return Members(_read_nets(record["nets"]), _CALIBRATION.read(record["calibration"]))
 
 
 def _write_nets(nets: Net) -> Record:
@@ -197,8 +276,6 @@ def _write_encoder(encoder: Encoder) -> Record:
         "dates": [_DATE.write(date) for date in encoder.dates],
         "categories": [_write_category(category) for category in encoder.categories],
         "scaling": _SCALING.write(encoder.scaling),
-        "doubt": _DOUBT.write(encoder.doubt),
-        "importance": encoder.importance,
     }
 
 
@@ -208,8 +285,6 @@ def _read_encoder(record: Record) -> Encoder:
         dates=tuple(map(_DATE.read, record["dates"])),
         categories=tuple(map(_read_category, record["categories"])),
         scaling=_SCALING.read(record["scaling"]),
-        doubt=_DOUBT.read(record["doubt"]),
-        importance=record["importance"],
     )
 
 
@@ -218,7 +293,6 @@ def _write_category(category: Category) -> Record:
         "position": category.position,
         "levels": category.levels,
         "indicators": category.indicators,
-        "closed": category.closed,
         "effects": _EFFECTS.write(category.effects),
     }
 
@@ -228,19 +302,22 @@ def _read_category(record: Record) -> Category:
         position=record["position"],
         levels=tuple(record["levels"]),
         indicators=record["indicators"],
-        closed=record["closed"],
         effects=_EFFECTS.read(record["effects"]),
     )
 
 
 def _write_adaptation(adaptation: Adaptation) -> Record:
     head = {name: np.asarray(array) for name, array in stored.write(adaptation.head).items()}
-    return {"head": head, "shape_weights": adaptation.shape_weights}
+    return {
+        "head": head,
+        "shape_weights": adaptation.shape_weights,
+        "negatives": adaptation.negatives,
+    }
 
 
 def _read_adaptation(record: Record) -> Adaptation:
     head = stored.read(record["head"])
-    return Adaptation(head, record["shape_weights"])
+    return Adaptation(head, record["shape_weights"], tuple(record["negatives"]))
 
 
 def write_note(value: Any) -> Any:
