@@ -10,10 +10,11 @@ from .pickles import migrate_pickle as migrate_pickle
 from .predictive.distribution import PredictiveDistribution as PredictiveDistribution
 from .tabular.estimator import HeteroscedasticRegressor as HeteroscedasticRegressor
 from .tabular.regressor import load as load
-from .training.loop import Run as Run
+from .training.ensembles import Ensemble as Ensemble
 from .training.results import SweepResult as SweepResult
+from .training.runs import Run as Run
 from .training.single import train as train
 from .training.step import TrainState as TrainState
-from .training.step import init_train_state as init_train_state
-from .training.step import train_step as train_step
+from .training.stepping import init_train_state as init_train_state
+from .training.stepping import train_step as train_step
 from .training.sweeps import sweep as sweep

@@ -1,8 +1,8 @@
 """Scores of Gaussian predictions, averaged over all elements or, with `weights`, weighted.
 
 Arguments share one shape, except that `std` may have axes of length 1 and `weights` may be one
-per row. Elements of weight 0 are ignored even if NaN. NumPy inputs are scored by NumPy in their
-own precision; JAX inputs work under `jit`, `vmap` and `grad`.
+per row; (rows, 1) counts as (rows,). Elements of weight 0 are ignored even if NaN. NumPy inputs are
+scored by NumPy in their own precision; JAX inputs work under `jit`, `vmap` and `grad`.
 
 Example:
     >>> from jaxregress import metrics
@@ -11,6 +11,7 @@ Example:
     0.5
 """
 
+import inspect
 import math
 from collections.abc import Callable
 from functools import cache, wraps
@@ -20,7 +21,7 @@ from typing import Any, TypeVar, cast
 import numpy as np
 import scipy  # its submodules load on first use
 
-from jaxregress._runtime.arrays import Place, place, unlisted
+from jaxregress._runtime.arrays import Place, is_traced, place, unlisted
 from jaxregress.core import Array, checks
 from jaxregress.core.losses import gaussian_deviance
 
@@ -52,6 +53,9 @@ def _one_call(function: _Function) -> _Function:
         if where is Place.SMALL:
             arguments, options = _jax().device_get((arguments, options))
             return _jax().device_put(function(*arguments, **options))
+        std = inspect.signature(function).bind(*arguments, **options).arguments.get("std")
+        if std is not None and options.get("weights") is None:
+            _check_std(_jax().numpy.asarray(std))
         return compiled()(*arguments, **options)
 
     return cast(_Function, dispatch)
@@ -126,7 +130,9 @@ def interval(mean: Array, std: Array, coverage: float = 0.9) -> tuple[Array, Arr
     xp = _namespace(mean, std, coverage)
     mean = xp.asarray(mean)
     std = xp.asarray(std)
+    std = _as_column(std, mean)
     checks.broadcasts("std", std, mean)
+    _check_std(std)
     level = (1 + coverage) / 2
     half_width = std * (
         NormalDist().inv_cdf(level) if isinstance(level, float) else _special(xp).ndtri(level)
@@ -200,8 +206,9 @@ def average(values: Array, weights: Array | None) -> Array:
 
 def _element_weights(xp: Any, weights: Array, values: Array) -> Array:
     array = xp.asarray(weights)
-    if array.shape == values.shape[:1]:
-        array = array.reshape(array.shape + (1,) * (values.ndim - 1))
+    if array.shape == values.shape[: array.ndim]:
+        array = array.reshape(array.shape + (1,) * (values.ndim - array.ndim))
+    array = _as_column(array, values)
     checks.broadcasts("weights", array, values)
     return xp.broadcast_to(array, values.shape)
 
@@ -213,15 +220,31 @@ def _errors(
     centre = xp.asarray(mean)
     spread = xp.asarray(std)
     actual = xp.asarray(target)
+    if centre.shape in ((*actual.shape, 1), actual.shape[:-1]) and centre.size == actual.size:
+        actual = actual.reshape(centre.shape)
+    spread = _as_column(spread, centre)
     checks.same_shape("target", actual, centre)
     checks.broadcasts("std", spread, centre)
     dtype = xp.promote_types(xp.result_type(centre, actual), xp.float32)
     error = actual.astype(dtype) - centre.astype(dtype)
     spread = spread.astype(dtype)
-    if weights is None:
-        return xp, error, spread
-    kept = _element_weights(xp, weights, error) > 0
-    return xp, xp.where(kept, error, 0.0), xp.where(kept, spread, 1.0)
+    if weights is not None:
+        kept = _element_weights(xp, weights, error) > 0
+        error = xp.where(kept, error, 0.0)
+        spread = xp.where(kept, spread, 1.0)
+    _check_std(spread)
+    return xp, error, spread
+
+
+def _as_column(array: Array, like: Array) -> Array:
+    """One value for each row, in the shape of predictions that are (rows,) or (rows, 1)."""
+    one_each = {array.shape, like.shape} == {like.shape[:1], (*like.shape[:1], 1)}
+    return array.reshape(like.shape) if one_each else array
+
+
+def _check_std(std: Array) -> None:
+    if not is_traced(std) and (std < 0).any():
+        raise ValueError("std has negative values; if it is a log-variance, pass exp(log_var / 2)")
 
 
 def _namespace(*arrays: object) -> Any:

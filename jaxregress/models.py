@@ -4,7 +4,9 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import flax.linen as nn
+import jax.numpy as jnp
 from jax import Array
+from jax.typing import DTypeLike
 
 from jaxregress._runtime import random_bits
 from jaxregress.core import checks
@@ -36,6 +38,7 @@ class HeteroscedasticMLP(nn.Module):
         activation: The function after each hidden layer.
         kernel_init: A Flax initialiser for the weights; biases then start at 0. By default both
             start as torch's do.
+        dtype: What the layers compute in, such as bfloat16. The weights stay at least float32.
 
     Example:
         >>> import jax
@@ -49,6 +52,7 @@ class HeteroscedasticMLP(nn.Module):
     out_features: int = 1
     activation: Callable[[Array], Array] = nn.relu
     kernel_init: Initializer | None = None
+    dtype: DTypeLike | None = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.hidden, Sequence):
@@ -88,7 +92,12 @@ class HeteroscedasticMLP(nn.Module):
 
     @nn.compact
     def _layers(self, x: Array) -> tuple[Array, Array]:
-        options = {"bias_init": nn.initializers.zeros} if self.kernel_init else {}
+        options: dict[str, Any] = {"bias_init": nn.initializers.zeros} if self.kernel_init else {}
+        if self.dtype is not None:
+            options |= {
+                "dtype": self.dtype,
+                "param_dtype": jnp.promote_types(self.dtype, "float32"),
+            }
         for width in self.hidden:
             x = self.activation(_dense(width, x.shape[-1], self.kernel_init, **options)(x))
         return x, _dense(2 * self.out_features, x.shape[-1], self.kernel_init, **options)(x)

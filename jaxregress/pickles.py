@@ -22,7 +22,7 @@ _ZIP_START = b"PK\x03\x04"  # `torch.save` writes an archive
 
 # Classes that live on, by their module then and now.
 _MOVED = {
-    "jaxregress.loop": "jaxregress.training.loop",
+    "jaxregress.loop": "jaxregress.training.runs",
     "jaxregress.results": "jaxregress.training.results",
     "jaxregress.step": "jaxregress.training.step",
     "jaxregress.tabular.distribution": "jaxregress.predictive.distribution",

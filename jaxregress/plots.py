@@ -1,5 +1,6 @@
 """Figures of results. Each function draws on `ax`, by default a new one, and returns it."""
 
+from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -35,8 +36,8 @@ def bands(
     """The mean and its interval along `x`, with the targets.
 
     Args:
-        prediction: For one target: a `PredictiveDistribution`, a head's `Prediction`, or anything
-            else with a `mean` and a `std`.
+        prediction: For one target: a `PredictiveDistribution`, a head's `Prediction`, a pair
+            `(mean, std)`, or anything else with a `mean` and a `std`.
         y: The actual values, one for each row. Those that are NaN are left out.
         x: Each row's place on the horizontal axis; by default its rank by predicted mean.
         coverage: Of the intervals: 0.9 means 90%.
@@ -68,8 +69,8 @@ def predicted_against_actual(
     """Each row's mean against its target, marking those outside their interval.
 
     Args:
-        prediction: For one target: a `PredictiveDistribution`, a head's `Prediction`, or anything
-            else with a `mean` and a `std`.
+        prediction: For one target: a `PredictiveDistribution`, a head's `Prediction`, a pair
+            `(mean, std)`, or anything else with a `mean` and a `std`.
         y: The actual values, one for each row. Those that are NaN are left out.
         coverage: Of the intervals: 0.9 means 90%.
         label: The target's name, for the axes.
@@ -95,14 +96,15 @@ def calibration(prediction: Any, y: ArrayLike, *, ax: Axes | None = None) -> Axe
     """The coverage found against the coverage stated, with the range that chance allows.
 
     Args:
-        prediction: For one target: a `PredictiveDistribution`, a head's `Prediction`, or anything
-            else with a `mean` and a `std`.
+        prediction: For one target: a `PredictiveDistribution`, a head's `Prediction`, a pair
+            `(mean, std)`, or anything else with a `mean` and a `std`.
         y: The actual values, one for each row. Those that are NaN are left out.
         ax: Where to draw; by default on a new figure.
 
     Returns:
         The axes.
     """
+    prediction = _named(prediction)
     actual, mean, *_ = _columns(prediction, y, 0.5)
     if hasattr(prediction, "cdf"):
         ranks = np.ravel(prediction.cdf(actual.reshape(prediction.mean.shape)))
@@ -132,8 +134,8 @@ def along_stream(
     """Coverage and RMSE over a moving window of rows.
 
     Args:
-        prediction: For one target: a `PredictiveDistribution`, a head's `Prediction`, or anything
-            else with a `mean` and a `std`.
+        prediction: For one target: a `PredictiveDistribution`, a head's `Prediction`, a pair
+            `(mean, std)`, or anything else with a `mean` and a `std`.
         y: The actual values, one for each row. Those that are NaN are left out.
         coverage: Of the intervals: 0.9 means 90%.
         window: The rows in the window; by default a tenth of them.
@@ -166,39 +168,55 @@ def along_stream(
     return ax
 
 
-def paired_differences(runs: "SweepResult", metric: str = "nll", *, ax: Axes | None = None) -> Axes:
-    """Each run minus its pair at the first beta, with the mean and its 95% interval.
+def paired_differences(
+    runs: "SweepResult", metric: str | None = None, *, ax: Axes | None = None, **baseline: Any
+) -> Axes:
+    """Each run minus its pair in a baseline setting, with the mean and its 95% interval.
 
     Args:
         runs: What `sweep` returned.
-        metric: One of the names in `runs.metrics`.
+        metric: One of the names in `runs.metrics`; by default "nll", or "loss" if there is none.
         ax: Where to draw; by default on a new figure.
+        **baseline: The setting to compare with, as for `runs.paired`.
 
     Returns:
         The axes.
     """
-    estimate = runs.paired(metric)
-    values = np.where(runs.diverged, np.nan, runs.metrics[metric])
-    differences = values - values[..., :1, :, :]
-    ax = _axes(ax, "", f"{metric.upper()}, minus that at beta {runs.betas[0]:g}")
+    estimate = runs.paired(metric, **baseline)
+    title, differences = runs.differences(metric, **baseline)
+    name, _, rest = title.partition(",")
+    ax = _axes(ax, "", f"{name.upper()},{rest}")
     ax.axhline(0, color=GREY, lw=1)
     labels: list[str] = []
-    for b, r in np.ndindex(estimate.mean.shape):
-        if b or len(runs.betas) == 1:
-            points = differences[..., b, r, :].ravel()
+    for index in np.ndindex(estimate.mean.shape):
+        points = differences[(..., *index, slice(None))].compressed()
+        if (
+            points.any() or not len(points) or estimate.mean.size == 1
+        ):  # all but the baseline itself
             at = len(labels)
             ax.plot(at + np.linspace(-0.2, 0, len(points)), points, ".", color=GREY, alpha=0.6)
-            half_width = estimate.upper[b, r] - estimate.mean[b, r]
-            ax.errorbar(at + 0.1, estimate.mean[b, r], half_width, fmt="o", color=BLUE, capsize=4)
-            rate = f"\nrate {runs.learning_rates[r]:g}" * (len(runs.learning_rates) > 1)
-            labels.append(f"beta {runs.betas[b]:g}{rate}")
-    ax.set_xticks(range(len(labels)), labels)
+            half_width = estimate.upper[index] - estimate.mean[index]
+            ax.errorbar(at + 0.1, estimate.mean[index], half_width, fmt="o", color=BLUE, capsize=4)
+            axes = zip(estimate.labels, index, strict=True)
+            labels.append(
+                "\n".join(f"{name} {values[i]}" for (name, values), i in axes if len(values) > 1)
+            )
+    ax.set_xticks(range(len(labels)), labels, parse_math=False)
     ax.set_xlim(-0.6, len(labels) - 0.4)
     return ax
 
 
+def _named(prediction: Any) -> Any:
+    """A pair `(mean, std)` as an object with those attributes; any other prediction as it is."""
+    if hasattr(prediction, "mean"):
+        return prediction
+    mean, std = prediction
+    return SimpleNamespace(mean=mean, std=std)
+
+
 def _columns(prediction: Any, y: ArrayLike, coverage: float) -> np.ndarray:
     """The rows' targets, means, and lower and upper bounds."""
+    prediction = _named(prediction)
     mean = np.asarray(prediction.mean)
     if not 0 < len(mean) == mean.size == np.size(y):
         raise ValueError(

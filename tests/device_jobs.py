@@ -21,6 +21,7 @@ if cluster:
     )
 
 from jaxregress import HeteroscedasticMLP, HeteroscedasticRegressor, blr, sweep, train  # noqa: E402
+from jaxregress._runtime.devices import for_jobs, on_each  # noqa: E402
 
 mesh = jax.make_mesh((jax.device_count(),), ("rows",))
 rng = np.random.default_rng(0)
@@ -35,6 +36,27 @@ runs = sweep(model, x[:203], y[:203], **grid, **options, **shared)
 resumed = sweep(model, x[:203], y[:203], **grid, **options, **shared)
 run = train(model, x[:203], y[:203], key=jax.random.key(3), mesh=mesh, **options)
 estimator = HeteroscedasticRegressor(steps=40, hidden=(8,)).fit(x[:203], y[:203], **shared)
+
+if jax.device_count() == 4:
+    with jax.set_mesh(mesh):
+        within = [
+            sweep(model, x[:203], y[:203], **grid | {"folder": None}, **options).metrics["nll"],
+            train(model, x[:203], y[:203], key=jax.random.key(3), mesh=mesh, **options).predict(
+                x[:9]
+            ),
+            HeteroscedasticRegressor(steps=40, hidden=(8,)).fit(x[:203], y[:203]).predict(x[:20]),
+        ]
+    np.testing.assert_allclose(within[0], runs.metrics["nll"])
+    np.testing.assert_allclose(within[1], run.predict(x[:9]))
+    np.testing.assert_allclose(within[2], estimator.predict(x[:20]))
+    with jax.default_device(jax.devices()[2]):
+        assert for_jobs(None).devices.tolist() == [jax.devices()[2]]
+    placed = on_each(x, for_jobs(None))
+    pointers = [
+        each.addressable_data(1).unsafe_buffer_pointer()
+        for each in (placed, on_each(placed, for_jobs(None)))
+    ]
+    assert pointers[0] == pointers[1]  # a table is sent to the devices once
 
 rows = NamedSharding(mesh, PartitionSpec("rows"))
 sharded = [jax.make_array_from_callback(a.shape, rows, a.__getitem__) for a in (x, y)]

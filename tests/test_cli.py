@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -183,10 +184,20 @@ def test_compare_scores_in_the_targets_units(command):
     assert large["nll"]["mean"] == pytest.approx(plain["nll"]["mean"] + np.log(1000), abs=0.02)
 
 
+def test_compare_shows_where_the_plain_nll_gives_up(command):
+    report = json.loads(command("compare", "--problem", "sine", "--seeds", 4, "--json"))
+    plain, weighted = (result["rmse"]["mean"] for result in report["results"])
+    assert weighted < 0.3 * plain
+    assert re.fullmatch(
+        r"Against beta 0, beta 0.5 is better in NLL by .* and in RMSE by .*\.", report["verdict"]
+    )
+
+
 def test_compare_without_a_table(command):
     report = command("compare", "--seeds", 2, "--betas", "0,1", "--plot", "betas.png")
     assert "Paired difference from beta 0" in report
     assert "seed noise" in report
+    assert report.splitlines()[-1].startswith("Against beta 0, beta 1 is ")
     assert Path("betas.png").read_bytes().startswith(b"\x89PNG")
 
 

@@ -75,7 +75,8 @@ def test_two_processes(alone, tmp_path):
         assert_agrees(result, alone)
 
 
-def test_accelerator_chunks_fit_the_memory(monkeypatch):
+@pytest.mark.parametrize("reported", [True, False])
+def test_accelerator_chunks_fit_the_memory(monkeypatch, reported):
     """The `vmap` path, with a made-up memory limit that holds only a few jobs."""
     widths, sharded = [], devices._sharded
 
@@ -89,6 +90,8 @@ def test_accelerator_chunks_fit_the_memory(monkeypatch):
 
     monkeypatch.setattr(devices, "capacity", lambda mesh: (1024, 3e6))
     monkeypatch.setattr(devices, "_sharded", Spy)
+    if not reported:
+        monkeypatch.setattr(jax.stages.Compiled, "memory_analysis", lambda self: None)
     mesh, inputs = devices.flat_mesh(jax.devices()[:1]), list(np.float32(range(23)))
     outputs = list(devices._on_mesh(lambda ones, k: k * ones, np.ones(100_000, "f4"), inputs, mesh))
     assert [output[-1] for output in outputs] == inputs
@@ -118,9 +121,7 @@ def test_a_killed_sweep_resumes(tmp_path):
     assert before.items() < finished().items()
 
 
-@pytest.mark.parametrize(
-    "change", [{"y": Y + 1e-3}, {"epochs": 3}, {"betas": [1.0]}, {"optimizer": optax.sgd}]
-)
+@pytest.mark.parametrize("change", [{"y": Y + 1e-3}, {"epochs": 3}, {"optimizer": optax.sgd}])
 def test_a_folder_belongs_to_one_sweep(tmp_path, change):
     settings = {"seeds": [0], "epochs": 2}
     long_sweep(tmp_path, **settings)

@@ -64,3 +64,22 @@ def test_torch_demo(run, capsys, mode):
         assert float(printed["coverage of 95% intervals"]) == pytest.approx(0.95, abs=0.015)
     if mode != "exactness":
         assert float(printed["RMSE"]) == pytest.approx(0.35, abs=0.03)
+
+
+def test_masked_pixels(run):
+    result = run("masked_pixels")
+    assert result["coverage"] == pytest.approx(0.9, abs=0.04)
+    assert result["agreement"] > 0.9
+
+
+def test_ablation(run, tmp_path, capsys):
+    result = run("ablation", tmp_path / "plot.png")
+    assert (result["runs"].paired("nll", df=100).upper[0] < 0).all()
+    assert result["coverage"] == pytest.approx(0.9, abs=0.025)
+    assert "minus that at df 100" in capsys.readouterr().out
+    assert (tmp_path / "plot.png").stat().st_size > 10_000
+
+
+def test_fine_tuning(run):
+    errors = run("fine_tuning")["errors"]
+    assert errors["fine-tuned"] < 0.5 * min(errors["pretrained"], errors["from scratch"])

@@ -1,4 +1,5 @@
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -58,3 +59,23 @@ def test_bad_input_is_named():
         metrics.rmse(np.zeros((3, 1)), np.zeros(3))
     with pytest.raises(ValueError, match="coverage"):
         metrics.interval(0.0, 1.0, 90)
+
+
+def test_a_column_and_a_vector_have_one_meaning(rng):
+    mean, std, y = rng.uniform(1, 2, (3, 9))
+    for arrays in (
+        (mean[:, None], std[:, None], y),
+        (mean, std, y[:, None]),
+        (mean[:, None], std, y),
+    ):
+        assert metrics.crps(*arrays, weights=std) == metrics.crps(mean, std, y, weights=std)
+    assert metrics.rmse(mean[:, None], y) == metrics.rmse(mean, y)
+
+
+@pytest.mark.parametrize("array", [np.array, jnp.array])
+@pytest.mark.parametrize("rows", [3, 5000])
+def test_a_log_variance_is_not_taken_for_a_std(array, rows):
+    zeros = array(np.zeros(rows))
+    for score in (metrics.crps, metrics.nll):
+        with pytest.raises(ValueError, match="log-variance"):
+            score(zeros, zeros - 1, zeros)

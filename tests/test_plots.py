@@ -52,3 +52,8 @@ def test_paired_differences(ax):
 def test_several_targets_are_refused(ax):
     with pytest.raises(ValueError, match="one target"):
         plots.bands(TRUE, np.hstack([Y, Y]), ax=ax)
+
+
+def test_a_pair_of_mean_and_std_is_a_prediction(rng):
+    ax = plots.calibration((np.zeros(4000), np.ones(4000)), rng.normal(size=4000))
+    np.testing.assert_allclose(*ax.lines[-1].get_data(), atol=0.03)

@@ -25,8 +25,8 @@ from jaxregress import (
     streaming,
     sweep,
 )
+from jaxregress._runtime import container
 from jaxregress.tabular import storage
-from jaxregress.tabular.storage import container
 from torch_compat.test_time import AdaptiveBayesianHead, BayesianLinearHead, RecursiveBayesianHead
 
 pytestmark = pytest.mark.usefixtures("in_numpy")  # no compiled program holds on to a constant
@@ -219,8 +219,6 @@ def test_old_sweeps(tmp_path):
     x, y, model = EXPECTED["sweep/x"], EXPECTED["sweep/y"], HeteroscedasticMLP((4,))
     folder = shutil.copytree(OLD / "sweep", tmp_path / "sweep")
     call = {"seeds": (0, 1), "betas": (0, 0.5), "epochs": 3, "validation": (x[80:], y[80:])}
-    # As under other versions of JAX or of the loop, the program is not the one that was recorded.
-    (folder / "sweep.txt").write_text("jaxregress sweep 1\n0123\n")
     with pytest.raises(ValueError, match="vouch=True"):
         sweep(model, x[:80], y[:80], folder=folder, **call)
     for other in ({"epochs": 4}, {"seeds": [0]}):

@@ -75,11 +75,11 @@ def test_a_folder_refuses_other_data_and_settings(tmp_path):
     assert_array_equal(
         run_sweep(seeds=range(2), folder=tmp_path).metrics["nll"], first.metrics["nll"]
     )
-    for change in ({"epochs": 11}, {"betas": (0.4,)}, {"validation": (X[:100], Y[:100])}):
+    for change in ({"epochs": 11}, {"validation": (X[:100], Y[:100])}):
         with pytest.raises(ValueError, match="other data or settings"):
             run_sweep(seeds=range(2), folder=tmp_path, **change)
-    (tmp_path / "run-000001.safetensors").write_bytes(b"oops")
-    with pytest.raises(ValueError, match=r"run-000001.*damaged"):
+    next(tmp_path.glob("run-*")).write_bytes(b"oops")
+    with pytest.raises(ValueError, match=r"run-.*damaged"):
         run_sweep(seeds=range(2), folder=tmp_path)
 
 

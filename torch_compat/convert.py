@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from jaxregress import blr
 from jaxregress.blr.summary import Summary
 from jaxregress.models import HeteroscedasticMLP
-from jaxregress.training.step import Variables
+from jaxregress.training.adapters import Variables
 from torch_compat.test_time._state import HeadState, Prior
 from torch_compat.test_time.bayes import BayesianLinearHead, RecursiveBayesianHead
 

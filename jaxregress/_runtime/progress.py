@@ -9,15 +9,20 @@ from typing import Any
 PATIENCE_SECONDS = 2.0
 
 
+def may_show(show: bool | None) -> bool:
+    """Whether a bar was asked for, or else whether someone is there to see one."""
+    if sys.stderr is None:  # a program without a console
+        return False
+    return (sys.stderr.isatty() or "ipykernel" in sys.modules) if show is None else show
+
+
 @contextmanager
 def progress_bar(label: str, total: int, show: bool | None) -> Iterator[Callable[[], None]]:
     """Yield a function to call after each unit of work.
 
     With `show=None` the bar appears only in a terminal or notebook, and only after two seconds.
     """
-    if sys.stderr is None:  # a program without a console
-        show = False
-    watched = show is None and (sys.stderr.isatty() or "ipykernel" in sys.modules)
+    watched = may_show(show)
     appears = time.monotonic() + (0.0 if show else PATIENCE_SECONDS)
     done = 0
     bar: Any = None
@@ -26,7 +31,7 @@ def progress_bar(label: str, total: int, show: bool | None) -> Iterator[Callable
         def advance() -> None:
             nonlocal done, bar
             done += 1
-            if bar is None and (watched or show) and time.monotonic() >= appears:
+            if bar is None and watched and time.monotonic() >= appears:
                 from rich.console import Console  # slow to import, and short work never needs it
                 from rich.progress import Progress
 

@@ -12,7 +12,7 @@ from jax.typing import ArrayLike
 
 from jaxregress._runtime import padding
 from jaxregress._runtime import xp_jax as xp
-from jaxregress._runtime.arrays import Place, as_array, place
+from jaxregress._runtime.arrays import as_array, is_traced
 from jaxregress._runtime.devices import mesh_of, over_rows
 from jaxregress._runtime.precision import highest_precision
 from jaxregress._runtime.tiling import map_tiles
@@ -177,7 +177,7 @@ def predict(post: Posterior, features: ArrayLike) -> Prediction:
     checks.feature_matrix(x, len(post.centre))
     if (mesh := mesh_of(x)) and len(x) % mesh.size == 0:
         return _predict_sharded(post, x, mesh)
-    if place(post.centre) >= Place.DEVICE:
+    if is_traced(post.centre) or mesh_of(post.centre):
         return _predict(post, x)
     return padding.map_rows(partial(_predict, post), x)
 

@@ -6,7 +6,10 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 _EXAMPLES = {
-    "compare": ["compare", "compare cars.csv --target mpg --betas 0,0.5,1 --plot betas.png"],
+    "compare": [
+        "compare --problem sine",
+        "compare cars.csv --target mpg --betas 0,0.5,1 --plot betas.png",
+    ],
     "fit": [
         "fit cars.csv --target mpg --out cars.model",
         "fit sales.parquet --target units --time date --drop id --out sales.model",
@@ -76,6 +79,11 @@ def parser() -> argparse.ArgumentParser:
         "compare", "Compare betas over many paired seeds, on a table or on made-up data."
     ).add_argument
     add("--target", metavar="COLUMN", help="the column to predict")
+    add(
+        "--problem",
+        choices=["fan", "sine"],
+        help="the made-up data, without a table (default: fan)",
+    )
     add("--seeds", type=int, default=16, metavar="N", help="runs for each beta (default: 16)")
     add(
         "--betas",

@@ -4,11 +4,13 @@ from argparse import Namespace
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+import flax.linen as nn
 import numpy as np
 
 from jaxregress.cli import output
 from jaxregress.core import checks
 from jaxregress.models import HeteroscedasticMLP
+from jaxregress.training.optimizers import DEFAULT_LEARNING_RATE
 from jaxregress.training.results import SweepResult
 from jaxregress.training.sweeps import sweep
 
@@ -18,6 +20,10 @@ MIN_ROWS = 10
 CROSS_VALIDATED_ROWS = 2000  # up to here, one split would say more about itself than about beta
 _EPOCHS = 3, 80  # the least and the most; between them, a run visits about this many rows:
 _ROW_VISITS = 2_400_000
+_SINE_ROWS = 1024
+_SINE_WAVES = 4
+_SINE_EPOCHS = 1000
+_SINE_RATE = 3e-3
 _FAN_ROWS = 2000
 _FAN_TRAINING_ROWS = 1500
 
@@ -30,6 +36,9 @@ class _Problem(NamedTuple):
     splits: list[Any]
     scales: Any  # for each fold, the target's units in one of `y`
     counts: dict[str, Any]  # for the report
+    model: HeteroscedasticMLP = HeteroscedasticMLP()
+    epochs: int | None = None  # by default, as the rows allow
+    learning_rate: float = DEFAULT_LEARNING_RATE
 
 
 def run(options: Namespace) -> None:
@@ -37,8 +46,11 @@ def run(options: Namespace) -> None:
     checks.count("--seeds", options.seeds, maximum=100_000)
     if (options.table is None) != (options.target is None):
         raise ValueError("give a table and --target together, or neither")
-    x, y, splits, scales, counts = _fan() if options.table is None else _table(options)
-    enough = int(np.clip(_ROW_VISITS // len(splits[0][0]), *_EPOCHS))
+    if options.table is not None and options.problem is not None:
+        raise ValueError("--problem makes up its own rows, so give it no table")
+    problem = _table(options) if options.table else _sine() if options.problem == "sine" else _fan()
+    x, y, splits, scales, counts, model, usual_epochs, learning_rate = problem
+    enough = usual_epochs or int(np.clip(_ROW_VISITS // len(splits[0][0]), *_EPOCHS))
     epochs = enough if options.epochs is None else options.epochs
     grid = {"seeds": range(options.seeds), "betas": options.betas, "epochs": epochs}
     if len(splits) == 1:
@@ -47,7 +59,7 @@ def run(options: Namespace) -> None:
     else:
         data = {"x": x, "y": y, "splits": splits}
         scales = np.reshape(scales, (-1, 1, 1, 1))
-    runs = sweep(HeteroscedasticMLP(), **data, **grid)
+    runs = sweep(model, learning_rates=[learning_rate], **data, **grid)
     scores = {name: runs.metrics[name].astype(float) for name in METRICS}
     scores |= {name: scales * scores[name] for name in ("rmse", "crps")}
     runs = replace(runs, metrics=scores | {"nll": scores["nll"] + np.log(scales)})
@@ -69,6 +81,17 @@ def _fan() -> _Problem:
     y = 2 * x + (0.15 + 0.45 * abs(x)) * rng.normal(size=x.shape)
     counts = {"rows": len(x), "left_out": {}, "left_out_at": {}}
     return _Problem(x, y, [np.split(np.arange(len(x)), [_FAN_TRAINING_ROWS])], [1.0], counts)
+
+
+def _sine() -> _Problem:
+    """Waves with little noise, after Seitzer et al. The plain NLL calls some of them noise."""
+    rng = np.random.default_rng(0)
+    x = rng.uniform(0, _SINE_WAVES, (_SINE_ROWS, 1))
+    y = 0.4 * np.sin(2 * np.pi * x) + 0.01 * rng.normal(size=x.shape)
+    counts = {"rows": len(x), "left_out": {}, "left_out_at": {}}
+    splits = [np.split(np.arange(len(x)), [len(x) // 2])]
+    model = HeteroscedasticMLP((32, 32), activation=nn.tanh)
+    return _Problem(x, y, splits, [1.0], counts, model, _SINE_EPOCHS, _SINE_RATE)
 
 
 def _table(options: Namespace) -> _Problem:
@@ -116,7 +139,30 @@ def _figures(runs: SweepResult) -> dict[str, Any]:
                 "difference": change.mean[i, 0],
                 "difference_interval": [change.lower[i, 0], change.upper[i, 0]],
             }
-    return {"results": results, "replicates": level.meaning}
+    return {"results": results, "replicates": level.meaning, "verdict": _verdict(runs)}
+
+
+def _verdict(runs: SweepResult) -> str:
+    """One sentence on the best of the other betas against the first, by NLL and by RMSE."""
+    first, *others = runs.betas
+    if not others:
+        return "There is only one beta, so there is nothing to compare."
+    change = runs.paired("nll")
+    best = 1 + int(np.nan_to_num(change.mean[1:, 0], nan=np.inf).argmin())
+    if not np.isfinite(change.lower[best, 0]):
+        return "Too few runs finished for a verdict; it needs at least 2 seeds that do not diverge."
+    found: dict[str, list[str]] = {"better": [], "worse": []}
+    for name in ("nll", "rmse"):
+        change = runs.paired(name)
+        if change.upper[best, 0] < 0 or change.lower[best, 0] > 0:
+            amount = f"{METRICS[name]} by {abs(change.mean[best, 0]):.2g}"
+            found["better" if change.upper[best, 0] < 0 else "worse"].append(amount)
+    findings = [
+        f"{word} in {' and in '.join(amounts)}" for word, amounts in found.items() if amounts
+    ]
+    rival = f"beta {runs.betas[best]:g}" + (", the best of the others," if len(others) > 1 else "")
+    outcome = ", but ".join(findings) or "no better or worse, as far as these runs can tell"
+    return f"Against beta {first:g}, {rival} is {outcome}."
 
 
 def _print(report: dict[str, Any]) -> None:
@@ -143,3 +189,4 @@ def _print(report: dict[str, Any]) -> None:
     print(f"\n{report['replicates']}")
     if diverged := sum(result["diverged"] for result in results):
         print(f"{diverged} runs diverged and are left out.")
+    print(f"\n{report['verdict']}")

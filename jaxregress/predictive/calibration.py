@@ -11,6 +11,10 @@ from jaxregress.core.losses import MAX_LOG_VAR, student_t_deviance, student_t_pu
 DF = 6.0
 """Variances are judged under Student's t, so that a few outliers do not decide them."""
 
+# The held-out rows also chose when to stop, which nets to keep, and the calibration. That flatters
+# their squared errors as fitting this many parameters to them would.
+CHOICES = 4.0
+
 MIN_VARIANCE = 1e-13  # of a standardised target; float32 resolves no less
 
 # Far from the data a net's log-variance is arbitrary, so it is held this near the held-out range.
@@ -142,6 +146,16 @@ def for_ensemble(
     own_share = np.mean(means.var(axis=0, ddof=1) / variance) / squared_z.mean()
     gain = float(np.clip(1 - (1 / len(means) - 1 / members) * own_share, _LEAST_GAIN, 1))
     return calibration.scaled(gain)
+
+
+def optimism(rows: float) -> float:
+    """New rows' squared errors, over those of this many held-out rows."""
+    return 1 + 2 * CHOICES / rows
+
+
+def as_effective_rows(weights: np.ndarray) -> np.ndarray:
+    """The weights, scaled to sum to the number of equal rows that would tell as much."""
+    return weights * weights.sum() / (weights @ weights)
 
 
 def _nll(squared_errors: np.ndarray, variance: np.ndarray) -> np.ndarray:

@@ -12,17 +12,19 @@ from jax import Array
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jaxregress import metrics
-from jaxregress._runtime import random_bits
+from jaxregress._runtime import devices, random_bits
 from jaxregress.core import checks, sizes
-from jaxregress.training.evaluation import exploded, score
-from jaxregress.training.rows import Rows, Subset, select
-from jaxregress.training.step import Objective, TrainState, Variables, descend, start
+from jaxregress.training import evaluation
+from jaxregress.training.adapters import Variables
+from jaxregress.training.rows import Rows, Subset, as_batch, only_live, select, weighted
+from jaxregress.training.runs import Run
+from jaxregress.training.step import Objective, TrainState, descend, start
 
 
 @jax.tree_util.register_static
 @dataclass(frozen=True)
 class Recipe:
-    """What all the runs of one compilation share."""
+    """How a model is trained."""
 
     objective: Objective
     optimizer: Callable[[Any], optax.GradientTransformation]  # of a run's hyperparameters
@@ -49,29 +51,23 @@ class Setting(NamedTuple):
     validation: Subset | None = None
 
 
-class Run(NamedTuple):
-    """A finished training run.
+class Progress(NamedTuple):
+    """A run between two epochs."""
 
-    Attributes:
-        variables: The trained variables, for `model.apply`.
-        history: "loss" and, with validation rows, "val_loss", "val_rmse" and "val_nll". Each is
-            (epochs,), and NaN after an early stop.
-        epochs: How many were run.
-        best_epoch: The epoch, counted from 0, that `variables` come from.
-        diverged: Whether the run stopped being finite, or ended far worse than it began.
-    """
-
-    variables: Variables
-    history: dict[str, Array]
-    epochs: Array
-    best_epoch: Array
-    diverged: Array
+    state: TrainState
+    run: Run
 
 
-def begin(recipe: Recipe, rows: Rows, setting: Setting) -> TrainState:
-    """The run's state before its first step."""
+def begin(
+    recipe: Recipe,
+    rows: Rows,
+    setting: Setting,
+    own: Variables | None = None,
+    given: Variables | None = None,
+) -> TrainState:
+    """The run's state before its first step; `step.start` has the arguments."""
     optimizer = recipe.optimizer(setting.hyperparameters)
-    return start(recipe.objective, optimizer, rows.x, setting.key)
+    return start(recipe.objective.model, optimizer, rows.x, setting.key, own, given)
 
 
 def run_epoch(
@@ -83,7 +79,7 @@ def run_epoch(
     repeat real rows at weight 0.
     """
     subset = setting.training
-    capacity = len(rows.x if subset is None else subset.rows)
+    capacity = rows.length if subset is None else len(subset.rows)
     n = capacity if subset is None else subset.size
     most_steps = sizes.divide_up(capacity, recipe.batch_size)
     steps = sizes.divide_up(n, recipe.batch_size)
@@ -95,21 +91,52 @@ def run_epoch(
     order = random_bits.shuffle(random_bits.bits_at(state.key, state.step), positions % n, n)
     order = order if subset is None else subset.rows[order]
     shares = (positions < n) * (steps / n / _mean_weight(rows, subset))
+    if rows.weights is not None:
+        live = rows.live[order]
+        order = only_live(order, live)
+        shares *= live
+
+    def batch(step: Array) -> Rows:
+        return weighted(rows.take(order[step]), shares[step])
+
+    state, losses = _take_steps(recipe, setting, state, batch, steps, most_steps)
+    return state, losses.sum() / steps
+
+
+def run_chunk(
+    recipe: Recipe, chunk: Rows, real: Array, setting: Setting, state: TrainState
+) -> tuple[TrainState, Array]:
+    """Step on a stack of batches, with `real` rows each. Return the sum of the rows' losses."""
+
+    def batch(step: Array) -> Rows:
+        return as_batch(jax.tree.map(lambda leaf: leaf[step], chunk), real[step])
+
+    state, losses = _take_steps(recipe, setting, state, batch, (real > 0).sum(), len(real))
+    return state, losses @ real
+
+
+def _take_steps(
+    recipe: Recipe,
+    setting: Setting,
+    state: TrainState,
+    batch: Callable[[Array], Rows],
+    steps: Array | int,
+    most_steps: int,
+) -> tuple[TrainState, Array]:
+    """The state after `steps` batches, and their losses, followed by zeros."""
     optimizer = recipe.optimizer(setting.hyperparameters)
 
-    def step(batch: Array, carry: tuple[TrainState, Array]) -> tuple[TrainState, Array]:
-        state, total = carry
-        x, y, weights = rows.take(order[batch])
-        share = shares[batch][:, None] * (1.0 if weights is None else weights)
+    def step(number: Array, carry: tuple[TrainState, Array]) -> tuple[TrainState, Array]:
+        state, losses = carry
+        rows = batch(number)
         if recipe.mesh is not None:
             split = NamedSharding(recipe.mesh, PartitionSpec(recipe.mesh.axis_names))
-            x, y, share = jax.lax.with_sharding_constraint((x, y, share), split)
+            rows = jax.lax.with_sharding_constraint(rows, split)
         beta = recipe.beta_schedule(state.step) if recipe.beta_schedule else setting.beta
-        state, loss = descend(recipe.objective, optimizer, state, x, y, share, beta)
-        return state, total + loss
+        state, loss = descend(recipe.objective, optimizer, state, rows, beta)
+        return state, losses.at[number].set(loss)
 
-    state, total = jax.lax.fori_loop(0, steps, step, (state, jnp.zeros(())))
-    return state, total / steps
+    return devices.repeat(step, (state, jnp.zeros(most_steps)), steps, most_steps)
 
 
 def _mean_weight(rows: Rows, subset: Subset | None) -> Array | float:
@@ -120,40 +147,67 @@ def _mean_weight(rows: Rows, subset: Subset | None) -> Array | float:
     return metrics.average(rows.weights[subset.rows], jnp.arange(len(subset.rows)) < subset.size)
 
 
-def fit(recipe: Recipe, rows: Rows, validation: Rows | None, setting: Setting) -> Run:
-    """Train from the start to the last epoch, or until the patience runs out."""
-    tracked = ("loss", "rmse", "nll") if validation else ()
-    empty = jnp.full(recipe.epochs, jnp.nan)
-    history = {"loss": empty} | {f"val_{name}": empty for name in tracked}
+def opening(recipe: Recipe, state: TrainState, *, validated: bool) -> Progress:
+    """The progress before the first epoch."""
+    names = evaluation.score_names(recipe.objective.loss) if validated else ()
+    tracked = (f"val_{name}" for name in names if name in evaluation.TRACKED)
+    history = dict.fromkeys(("loss", *tracked), jnp.full(recipe.epochs, jnp.nan, float))
+    return Progress(
+        state, Run(state.variables, history, jnp.int32(0), jnp.int32(0), jnp.bool(False))
+    )
+
+
+def note_epoch(
+    recipe: Recipe, validation: Rows | None, run: Run, state: TrainState, loss: Array
+) -> Progress:
+    """Record an epoch that ended in this state, and keep its variables if they are the best."""
+    scores = (
+        evaluation.score(recipe.objective, state.variables, validation, tracked=True)
+        if validation
+        else {}
+    )
+    record = {"loss": loss} | {f"val_{name}": value for name, value in scores.items()}
+    history = {name: run.history[name].at[run.epochs].set(record[name]) for name in record}
+    variables = state.variables
+    best_epoch = run.epochs
+    if recipe.patience:
+        better = ~(run.history["val_loss"][run.best_epoch] <= scores["loss"])
+        better &= jnp.isfinite(scores["loss"]) | (run.epochs == 0)
+        variables = jax.tree.map(partial(jnp.where, better), variables, run.variables)
+        best_epoch = jnp.where(better, best_epoch, run.best_epoch)
+    diverged = run.diverged | ~jnp.isfinite(loss)
+    return Progress(state, Run(variables, history, run.epochs + 1, best_epoch, diverged))
+
+
+def unfinished(recipe: Recipe, run: Run) -> Array:
+    """Whether epochs are left, and patience too."""
+    patient = run.epochs - run.best_epoch <= (recipe.patience or recipe.epochs)
+    return (run.epochs < recipe.epochs) & patient
+
+
+def closing(recipe: Recipe, rows: Rows, setting: Setting, first: Variables, run: Run) -> Run:
+    """The run, flagged if it is not finite or fits far worse than its `first` variables."""
+    finite = jnp.isfinite(sum(leaf.sum(dtype=float) for leaf in jax.tree.leaves(run.variables)))
+    blew_up = evaluation.exploded(
+        recipe.objective.model, first, run.variables, rows, setting.training
+    )
+    return run._replace(diverged=run.diverged | ~finite | blew_up)
+
+
+def fit(
+    recipe: Recipe, rows: Rows, validation: Rows | None, setting: Setting, state: TrainState
+) -> Run:
+    """Train from this state to the last epoch, or until the patience runs out."""
     validation = validation and select(validation, setting.validation)
 
-    def epoch(carry: tuple[TrainState, Run]) -> tuple[TrainState, Run]:
-        state, run = carry
-        state, loss = run_epoch(recipe, rows, setting, state)
-        scores = score(recipe.objective, state.variables, validation) if validation else {}
-        record = {"loss": loss} | {f"val_{name}": scores[name] for name in tracked}
-        history = {name: run.history[name].at[run.epochs].set(record[name]) for name in record}
-        variables = state.variables
-        best_epoch = run.epochs
-        if recipe.patience:
-            better = ~(run.history["val_loss"][run.best_epoch] <= scores["loss"])
-            better &= jnp.isfinite(scores["loss"]) | (run.epochs == 0)
-            variables = jax.tree.map(partial(jnp.where, better), variables, run.variables)
-            best_epoch = jnp.where(better, best_epoch, run.best_epoch)
-        diverged = run.diverged | ~jnp.isfinite(loss)
-        return state, Run(variables, history, run.epochs + 1, best_epoch, diverged)
+    def epoch(progress: Progress) -> Progress:
+        return note_epoch(
+            recipe, validation, progress.run, *run_epoch(recipe, rows, setting, progress.state)
+        )
 
-    state = begin(recipe, rows, setting)
-    carry = state, Run(state.variables, history, jnp.int32(0), jnp.int32(0), jnp.bool(False))
-    if patience := recipe.patience:
-
-        def unfinished(carry: tuple[TrainState, Run]) -> Array:
-            run = carry[1]
-            return (run.epochs < recipe.epochs) & (run.epochs - run.best_epoch <= patience)
-
-        _, run = jax.lax.while_loop(unfinished, epoch, carry)
+    progress = opening(recipe, state, validated=validation is not None)
+    if recipe.patience:
+        progress = jax.lax.while_loop(lambda now: unfinished(recipe, now.run), epoch, progress)
     else:  # a fixed number of trips, so that `grad` can pass through
-        _, run = jax.lax.fori_loop(0, recipe.epochs, lambda _, carry: epoch(carry), carry)
-    finite = jnp.isfinite(sum(leaf.sum() for leaf in jax.tree.leaves(run.variables)))
-    blew_up = exploded(recipe.objective, state.variables, run.variables, rows, setting.training)
-    return run._replace(diverged=run.diverged | ~finite | blew_up)
+        progress = jax.lax.fori_loop(0, recipe.epochs, lambda _, now: epoch(now), progress)
+    return closing(recipe, rows, setting, state.variables, progress.run)

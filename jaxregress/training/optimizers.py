@@ -1,8 +1,7 @@
 """How a run's optimiser is built from its hyperparameters."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 import jax
 import optax
@@ -15,31 +14,21 @@ DEFAULT_LEARNING_RATE = 1e-3
 _FLAT_PARAMETERS = 30_000  # XLA joins longer vectors slowly
 
 
-class Rate(NamedTuple):
-    """The hyperparameters of `train` and `sweep`."""
-
-    learning_rate: Any
-
-
-@dataclass(frozen=True)
-class FromRate:
+def build(optimizer: Optimizer, learning_rate: Any, **options: Any) -> optax.GradientTransformation:
     """A user's optimiser: built already, or a function of the learning rate or its schedule."""
-
-    optimizer: Optimizer
-    schedule: optax.Schedule | None = None
-
-    def __call__(self, hyperparameters: Rate) -> optax.GradientTransformation:
-        if isinstance(self.optimizer, optax.GradientTransformation):
-            return self.optimizer
-        built = self.optimizer(self.schedule or hyperparameters.learning_rate)
-        return flat_if_small(built) if self.optimizer is optax.adam else built
+    if isinstance(optimizer, optax.GradientTransformation):
+        return optimizer
+    built = optimizer(learning_rate, **options)
+    return flat_if_small(built) if optimizer is optax.adam else built
 
 
 def flat_if_small(optimizer: optax.GradientTransformation) -> optax.GradientTransformation:
     """Run an optimiser that treats all elements alike on one vector, in fewer operations."""
 
     def suited(tree: Any) -> optax.GradientTransformation:
-        small = sum(leaf.size for leaf in jax.tree.leaves(tree)) <= _FLAT_PARAMETERS
+        leaves = jax.tree.leaves(tree)
+        small = sum(leaf.size for leaf in leaves) <= _FLAT_PARAMETERS
+        small &= len({leaf.dtype for leaf in leaves}) == 1
         return optax.flatten(optimizer) if small else optimizer
 
     return optax.GradientTransformation(

@@ -16,6 +16,7 @@ _MAX_SURPRISE = 1e12  # of a squared error, over what Student's t expects
 _TINY = 1e-30
 
 _ROUNDING_ERRORS = 4  # this many, added as variance, keep a covariance positive after an update
+_QUIET = 0.04  # of the usual variance: a fifth of the usual errors
 _Z90 = 1.6448536  # half the width of a standard normal's 90% interval
 
 
@@ -175,7 +176,8 @@ def _judge(
     noise = noise * (1 + rates * (student_t_pull(surprise, constants.df) - 1))
     # One shrunk by a quiet stretch goes back to the slowest, at an error that only it allows.
     wild = surprise > constants.wild_target**2
-    noise = xp.maximum(noise, noise[:, :1] * (wild & ~wild[:, :1]))
+    slowest = noise[:, :1]
+    noise = xp.where(wild & ~wild[:, :1] & (noise < _QUIET * slowest), slowest, noise)
     informed = ~unknown | (ratios.max() > 0)  # targets that never differed tell no scale
     return state._replace(
         noise=xp.where(informed, xp.maximum(noise, floor), state.noise),

@@ -9,6 +9,7 @@ from jaxregress.predictive import calibration
 from jaxregress.predictive.distribution import PredictiveDistribution
 from jaxregress.predictive.latent import Latent
 from jaxregress.predictive.shape_fitting import fit_shape
+from jaxregress.predictive.shapes import Shape
 from jaxregress.tabular.fitting import doubts
 from jaxregress.tabular.fitting.committee import Committee, Trainer
 from jaxregress.tabular.fitting.folds import Folds
@@ -16,15 +17,12 @@ from jaxregress.tabular.model.encoding import Encoder
 from jaxregress.tabular.model.ensemble import Ensemble, Members
 from jaxregress.tabular.model.fitted import HeldOut
 from jaxregress.tabular.model.network import Dense, Net
+from jaxregress.tabular.model.targets import TargetScale
 from jaxregress.tabular.model.tracking import Rules
 from jaxregress.tabular.scoring import scorer
 
 HEAD_FEATURES = 48  # adapting costs their square for each row, and more bring little
 LOG_REACH = 1.0  # on the log scale extrapolation is exponential, so means stay this near the data
-
-# The held-out rows also chose the stage, the style and the calibration. That flatters their squared
-# errors as fitting this many parameters to them would.
-CHOICES = 4.0
 
 # Adapting trusts the calibration as it would 200 rows; the errors' shape has a memory of 500.
 RULES = Rules(
@@ -50,57 +48,76 @@ class Calibrated(NamedTuple):
     optimism: float  # new rows' squared errors, over theirs
 
 
+class Assembled(NamedTuple):
+    """Calibrated nets, with the shape of their errors."""
+
+    target: TargetScale
+    members: Members
+    shape: Shape
+    bias: float  # the mean of that shape, if it is to be taken off
+    scores: HeldOut
+    means: np.ndarray  # for the held-out rows, in the target's units
+
+
 def calibrated(trainer: Trainer, folds: Folds, pair: list[Committee]) -> Calibrated:
     """Fit the variance to the held-out rows, and then widen it for rows that chose nothing."""
     rows = pair[0].rows
     nets = [net for committee in pair for net in committee.nets]
     standard = pair[0].target.standardise(trainer.y[rows])
-    weights = _as_effective_rows(trainer.weights[rows])
+    weights = calibration.as_effective_rows(trainer.weights[rows])
     means = np.stack([committee.mean for committee in pair])
     log_vars = np.stack([committee.log_var for committee in pair])
 
     of_pairs = calibration.calibrate(standard, means, log_vars, weights)
     of_all = calibration.for_ensemble(of_pairs, standard, means, log_vars, len(nets))
-    optimism = 1 + 2 * CHOICES / min(weights.sum(), folds.independent)
+    optimism = calibration.optimism(min(weights.sum(), folds.independent))
     held_out = Latent(means.mean(axis=0), *of_pairs.variances(means, log_vars))
     return Calibrated(Members(_stacked(nets), of_all.scaled(optimism)), held_out, weights, optimism)
 
 
-def assemble(
-    encoder: Encoder,
-    trainer: Trainer,
-    folds: Folds,
-    pair: list[Committee],
-    training: doubts.Training,
-    rng: np.random.Generator,
-) -> tuple[Ensemble, HeldOut, np.ndarray]:
-    """The ensemble, without stand-ins; its scores; and its means for the held-out rows."""
+def assemble(trainer: Trainer, folds: Folds, pair: list[Committee]) -> Assembled:
+    """Calibrate the two committees, fit their errors' shape, and score them."""
     target = pair[0].target
-    rows = pair[0].rows
+    y = trainer.y[pair[0].rows]
     members, held_out, weights, optimism = calibrated(trainer, folds, pair)
-    errors = training.standard[rows] - held_out.mean
-    shape = fit_shape(errors / np.sqrt(held_out.variance), weights)
-    reach = np.inf if target.link is None else LOG_REACH / target.scale
-    may_give_way = target.link is not None and trainer.options.transform == "auto"
-    ensemble = Ensemble(
-        encoder=encoder,
-        target=target,
-        members=members,
-        shape=shape,
-        bias=0.0 if trainer.options.student_t else float(shape.mean),
-        lowest_mean=float(training.standard.min() - reach),
-        highest_mean=float(training.standard.max() + reach),
-        projection=_projection(members, trainer, rng),
-        rules=RULES._replace(crossings=RULES.crossings * may_give_way),
-        doubt=doubts.learn(encoder, members, training, rng),
-        stand_ins=(),
+    shape = fit_shape((target.standardise(y) - held_out.mean) / np.sqrt(held_out.variance), weights)
+    bias = 0.0 if trainer.options.student_t else float(shape.mean)
+    predicted = PredictiveDistribution((target.marginal(held_out, shape, bias),), True)
+    scores = scorer(predicted, y)(trainer.weights[pair[0].rows])
+    return Assembled(
+        target,
+        members,
+        shape,
+        bias,
+        _unflattered(HeldOut(folds.method, **scores), optimism),
+        predicted.mean,
     )
 
-    predicted = PredictiveDistribution(
-        (ensemble.marginal(held_out, shape, ensemble.bias, target),), True
+
+def complete(
+    assembled: Assembled,
+    encoder: Encoder,
+    trainer: Trainer,
+    training: doubts.Training,
+    rng: np.random.Generator,
+) -> Ensemble:
+    """The ensemble, with all that it needs for adapting and for unfamiliar rows, but stand-ins."""
+    target = assembled.target
+    reach = np.inf if target.link is None else LOG_REACH / target.scale
+    may_give_way = target.link is not None and trainer.options.transform == "auto"
+    return Ensemble(
+        encoder=encoder,
+        target=target,
+        members=assembled.members,
+        shape=assembled.shape,
+        bias=assembled.bias,
+        lowest_mean=float(training.standard.min() - reach),
+        highest_mean=float(training.standard.max() + reach),
+        projection=_projection(assembled.members, trainer, rng),
+        rules=RULES._replace(crossings=RULES.crossings * may_give_way),
+        doubt=doubts.learn(encoder, assembled.members, training, rng),
+        stand_ins=(),
     )
-    scores = scorer(predicted, trainer.y[rows])(trainer.weights[rows])
-    return ensemble, _unflattered(HeldOut(folds.method, **scores), optimism), predicted.mean
 
 
 def _unflattered(scores: HeldOut, optimism: float) -> HeldOut:
@@ -130,11 +147,6 @@ def principal_components(layers: np.ndarray) -> Dense:
     sds = np.sqrt(np.maximum(variances, _LEAST_SHARE * variances[0] + _LEAST_VARIANCE))
     kernel = axes[:, ::-1][:, :HEAD_FEATURES] / np.sqrt(sds * sds.mean())
     return Dense(kernel, -layers.mean(axis=0) @ kernel)
-
-
-def _as_effective_rows(weights: np.ndarray) -> np.ndarray:
-    """The weights, scaled to sum to the number of equal rows that would tell as much."""
-    return weights * weights.sum() / (weights @ weights)
 
 
 def _stacked(nets: list[Net]) -> Net:

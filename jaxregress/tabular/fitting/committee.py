@@ -10,7 +10,7 @@ from jax import Array
 from jax.flatten_util import ravel_pytree
 from jax.sharding import Mesh
 
-from jaxregress._runtime.devices import map_jobs
+from jaxregress._runtime.devices import for_jobs, map_jobs, on_each
 from jaxregress.core import sizes, xp_numpy
 from jaxregress.predictive import calibration
 from jaxregress.tabular.fitting import trainable
@@ -18,6 +18,7 @@ from jaxregress.tabular.fitting.trainable import Fixed, Hyperparameters, Style
 from jaxregress.tabular.model.network import Net
 from jaxregress.tabular.model.targets import TargetScale
 from jaxregress.training import evaluation, loop
+from jaxregress.training.adapters.linen import Linen
 from jaxregress.training.loop import Recipe, Setting
 from jaxregress.training.rows import Rows, Split, Subset, padded, select
 from jaxregress.training.step import Objective, TrainState
@@ -121,7 +122,7 @@ class Trainer:
         steps, batch_size = budget(len(y))
         self._steps = options.steps or steps
         model = trainable.TabularNet(options.hidden, continuous)
-        objective = Objective(model, trainable.BalancedLoss(options.student_t))
+        objective = Objective(Linen(model), trainable.BalancedLoss(options.student_t))
         self._recipe = Recipe(objective, trainable.optimizer, epochs=1, batch_size=batch_size)
         self._range = x[:, :continuous].min(axis=0), x[:, :continuous].max(axis=0)
         self._x = self._on_device(x)
@@ -155,7 +156,7 @@ class Trainer:
 
     def _on_device(self, array: np.ndarray) -> Any:
         array = xp_numpy.pad_rows(np.asarray(array, np.float32), _shared_length(len(array)))
-        return jax.device_put(array) if self.options.mesh is None else array
+        return on_each(array, for_jobs(self.options.mesh))
 
     def _stages(self, style: Style, standard: np.ndarray, splits: list[Split]) -> Iterator[_Stage]:
         weights = None if np.ptp(self.weights) == 0 else self._on_device(self.weights[:, None])
@@ -237,6 +238,6 @@ def _continue(shared: tuple[Recipe, Rows], job: tuple[Setting, TrainState, Array
     flat_average, _ = ravel_pytree(state.opt_state[-1].weights)
     averaged = state.variables | {"params": unflatten(flat_average)}
     held_out = select(rows, setting.validation)
-    mean, log_var = evaluation.predict(recipe.objective, averaged, held_out.x)
+    mean, log_var = evaluation.predict(recipe.objective.model, averaged, held_out.x)
     net = trainable.as_net(averaged["params"]["net"], averaged["fixed"]["net"])
     return _Member(state, net, mean[:, 0], log_var[:, 0])

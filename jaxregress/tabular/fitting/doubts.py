@@ -18,6 +18,7 @@ EDGE_SHARE = 0.1  # of the rows are held out at each edge of a measure,
 EDGE_ROWS = 8, 128  # within these numbers
 MEASURED_EDGES = 16  # the measures that matter most; the others get their overall slope
 LEAST_SLOPE = 0.7  # of the overall slope: a trend that flattened at the edge may yet go on
+CHANCE_ROWS = 8.0  # an idle column's importance is up to about this many rows' share of the noise
 MISTAKE_POWER = 4.0  # a value is half taken for a mistake at about 1.2 sd past the range
 MISTAKE_MARGIN = 2.0
 ALLOWED = 16.0  # the causes of a far row's doubt overlap, which matters most where it is small
@@ -68,6 +69,9 @@ def learn(encoder: Encoder, members: Members, rows: Training, rng: np.random.Gen
     categories = range(encoder.measures, len(encoder.units()))
     new = [_new_level(encoder, unit, predict, rows, size, rng) for unit in categories]
     edges = _edges(encoder, predict, rows, importances)
+    # Nets give even an idle column some importance. A trend no stronger is not followed far.
+    by_chance = CHANCE_ROWS * members.calibration.level / len(rows.x)
+    edges = edges._replace(slopes=edges.slopes * importances / (importances + by_chance))
     return Doubt(
         unknown=np.r_[importances, [variance for variance, _ in new]],
         novelty=np.r_[np.ones(encoder.measures), [is_news for _, is_news in new]],

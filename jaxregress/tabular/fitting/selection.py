@@ -59,19 +59,22 @@ def fit_ensemble(
     if not all(np.isfinite(committee.loss) for committee in pair):
         raise ValueError("training diverged; try a beta between 0 and 1, and less extreme weights")
 
-    standard = first.target.standardise(data.y)
-    training = doubts.Training(data.table, trainer.x, standard, folds.labels)
-    ensemble, held_out, means = assembly.assemble(encoder, trainer, folds, pair, training, rng)
+    assembled = assembly.assemble(trainer, folds, pair)
     y = data.y[first.rows]
     weights = data.weights[first.rows]
-    if len(candidates) > 1 and first.target.link and misses_the_total(means, y, weights):
-        del trainer, training  # they hold copies of the inputs
+    if len(candidates) > 1 and first.target.link and misses_the_total(assembled.means, y, weights):
+        del trainer  # it holds a copy of the inputs
         return fit_ensemble(data, folds, options._replace(transform=None), rng)
+
+    training = doubts.Training(
+        data.table, trainer.x, first.target.standardise(data.y), folds.labels
+    )
+    ensemble = assembly.complete(assembled, encoder, trainer, training, rng)
     for_new_levels = tuple(
         stand_ins.train(encoder, trainer, grouping, [STIFF, STIFF], first.target, rng)
         for grouping in stand_ins.groupings(encoder, training)
     )
-    return replace(ensemble, stand_ins=for_new_levels), held_out
+    return replace(ensemble, stand_ins=for_new_levels), assembled.scores
 
 
 def settle_folds(

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 from jax.sharding import Mesh
 
-from jaxregress._runtime import startup
+from jaxregress._runtime import devices, startup
 from jaxregress._runtime.progress import progress_bar
 from jaxregress._runtime.threads import one_blas_thread
 from jaxregress.tables import frames
@@ -59,6 +59,7 @@ def fit_model(
     startup.note_jax_started()
     fitted = []
     with (
+        devices.own_mesh(mesh) as mesh,
         jax.enable_x64(False),
         one_blas_thread(),
         progress_bar("Training", selection.MOST_STAGES * len(usable), progress) as advance,

@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxregress._runtime import padding, startup, xp_jax
+from jaxregress._runtime import devices, padding, startup, xp_jax
 from jaxregress._runtime.tiling import map_tiles
 from jaxregress.core.adaptive import Observations
 
@@ -32,7 +32,9 @@ def scan_rows(step: Callable[..., Any], state: Any, whole: Any, rows: Observatio
 
 def _run(driver: Callable[..., Any], *arguments: Any) -> Any:
     startup.note_jax_started()
-    with jax.enable_x64(True):
+    # On the CPU: the rows come one by one, and not every accelerator has float64.
+    cpu = jax.local_devices(backend="cpu")[0]
+    with devices.own_mesh(None), jax.default_device(cpu), jax.enable_x64(True):
         return jax.tree.map(np.asarray, driver(*arguments, most=_PIECE_ROWS))
 
 

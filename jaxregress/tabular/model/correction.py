@@ -88,9 +88,7 @@ def marginal(ensemble: Ensemble, state: Adaptation, parts: list[Corrected]) -> M
         doubt_bias = ensemble.doubt.shape_weights @ shape.family.means if ensemble.bias else 0.0
         bias = ensemble.bias + steps / _BLENDS * (doubt_bias - ensemble.bias)
     latent = Latent.join([part.latent for part in parts])
-    return ensemble.marginal(
-        latent, shape.compact(), bias, crossing.scale_after(ensemble, state.negatives)
-    )
+    return crossing.scale_after(ensemble, state.negatives).marginal(latent, shape.compact(), bias)
 
 
 def _corrected(

@@ -42,7 +42,7 @@ def find(
 def plain_latent(ensemble: Ensemble, logged: Latent) -> Latent:
     """The same means, with about the same spread, on the plain scale."""
     plain = ensemble.target.without_link()
-    mean = ensemble.marginal(logged, ensemble.shape, ensemble.bias, ensemble.target).moments.mean
+    mean = ensemble.target.marginal(logged, ensemble.shape, ensemble.bias).moments.mean
     stretch = np.exp(2 * ensemble.target.log_stretch(mean)) / plain.scale**2
     return Latent(plain.standardise(mean), stretch * logged.epistemic, stretch * logged.aleatoric)
 

@@ -11,7 +11,6 @@ from jaxregress._runtime.threads import map_on_cores
 from jaxregress.core import Array, Namespace, sizes, xp_numpy
 from jaxregress.predictive.calibration import Calibration
 from jaxregress.predictive.latent import Latent
-from jaxregress.predictive.marginal import Marginal
 from jaxregress.predictive.shapes import Shape
 from jaxregress.tables.table import Table
 from jaxregress.tabular.model import doubt, network
@@ -110,20 +109,6 @@ class Ensemble:
         more = doubt.bounded(self.doubt, more, convexity)
         latent = latent._replace(mean=mean).widened(more, convexity)
         return Frozen(latent, features, np.maximum(1 - familiar / latent.variance, 0), late)
-
-    def marginal(
-        self, latent: Latent, shape: Shape, bias: np.ndarray | float, target: TargetScale
-    ) -> Marginal:
-        """The distribution in the target's units, with errors of this shape less their bias."""
-        variance = latent.variance
-        sd = np.sqrt(variance)
-        return Marginal(
-            location=target.centre + target.scale * (latent.mean - bias * sd),
-            scale=target.scale * sd,
-            epistemic_share=latent.epistemic / variance,
-            shape=shape,
-            link=target.link,
-        )
 
     def _from_the_edge(self, latent: Latent, rows: Encoded) -> tuple[Latent, np.ndarray]:
         """Past the training range, variances stay as they were at its edge.

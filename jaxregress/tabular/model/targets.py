@@ -4,7 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jaxregress.predictive.latent import Latent
 from jaxregress.predictive.links import LogLink
+from jaxregress.predictive.marginal import Marginal
+from jaxregress.predictive.shapes import Shape
 
 
 class TargetScale(NamedTuple):
@@ -33,6 +36,18 @@ class TargetScale(NamedTuple):
         """log(dy / dstandard), which turns an NLL on this scale into one in the target's units."""
         bend = np.zeros_like(y) if self.link is None else self.link.latent(y)
         return np.log(self.scale) + bend
+
+    def marginal(self, latent: Latent, shape: Shape, bias: np.ndarray | float) -> Marginal:
+        """The distribution in the target's units, with errors of this shape less their bias."""
+        variance = latent.variance
+        sd = np.sqrt(variance)
+        return Marginal(
+            location=self.centre + self.scale * (latent.mean - bias * sd),
+            scale=self.scale * sd,
+            epistemic_share=latent.epistemic / variance,
+            shape=shape,
+            link=self.link,
+        )
 
     def without_link(self) -> "TargetScale":
         """The plain scale whose unit is this one's at its centre."""

@@ -1,4 +1,4 @@
-"""The model file. `container` has its bytes, `records` its contents, `migrations` its past.
+"""The model file. `records` has its contents, and `migrations` its past.
 
 Nothing here runs code from a file.
 """
@@ -6,9 +6,10 @@ Nothing here runs code from a file.
 from pathlib import Path
 from typing import BinaryIO
 
+from jaxregress._runtime import container
 from jaxregress._runtime.files import PathLike, replacing
 from jaxregress.core.migration import migrate
-from jaxregress.tabular.storage import container, records
+from jaxregress.tabular.storage import records
 from jaxregress.tabular.storage.migrations import FORMAT, MIGRATIONS
 from jaxregress.tabular.storage.records import Commands, Contents
 

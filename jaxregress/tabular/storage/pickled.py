@@ -2,8 +2,9 @@
 
 from typing import Any
 
+from jaxregress._runtime import container
 from jaxregress.core.migration import Record
-from jaxregress.tabular.storage import container, format_1
+from jaxregress.tabular.storage import format_1
 
 _LEARNT = "schema_ target_names_ flat_ mean_weight_ ensembles_ adaptations_ held_out_".split()  # noqa: SIM905
 

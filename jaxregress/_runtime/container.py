@@ -31,18 +31,18 @@ def pack(document: Record, version: int) -> bytes:
     text = json.dumps(_without_arrays(document, "model", arrays))
     if len(text) > MAX_DOCUMENT_BYTES or sum(a.nbytes for a in arrays.values()) > MAX_BYTES:
         raise ValueError(
-            f"this model is past a file's limits: {MAX_BYTES:,} bytes of arrays, and "
+            f"this is past a file's limits: {MAX_BYTES:,} bytes of arrays, and "
             f"{MAX_DOCUMENT_BYTES:,} of names and categories"
         )
     envelope = {"format": version, "sha256": _digest(text, arrays), "document": text}
     return safetensors.numpy.save(arrays, {"jaxregress": json.dumps(envelope)})
 
 
-def unpack(file: BinaryIO, name: str, newest: int) -> tuple[Record, int]:
+def unpack(file: BinaryIO, name: str, newest: int, kind: str = "model") -> tuple[Record, int]:
     """The document in a file, and its format, which may be no later than `newest`."""
     if (size := file.seek(0, io.SEEK_END)) > MAX_BYTES + _MAX_HEADER_BYTES:
-        raise ValueError(f"{name} has {size:,} bytes; a model file has at most {MAX_BYTES:,}")
-    refusal = f"{name} is not a jaxregress model file, or it is damaged"
+        raise ValueError(f"{name} has {size:,} bytes; a {kind} file has at most {MAX_BYTES:,}")
+    refusal = f"{name} is not a jaxregress {kind} file, or it is damaged"
     try:
         envelope = _envelope(file)
         stated = envelope["format"]
