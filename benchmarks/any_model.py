@@ -118,7 +118,7 @@ def compilations():
 
 
 def ensemble_scores(X, y, new, actual):
-    """The ensemble's coverage and NLL, and the mean NLL of its runs. A fifth of the rows validate."""
+    """The ensemble's coverage and NLL, and the mean NLL of its runs. A fifth validates."""
     rows = np.random.default_rng(0).permutation(len(y))
     validating, training = np.split(rows, [len(y) // 5])
     spread = np.where(np.ptp(X, axis=0) > 0, X.std(axis=0), 1)

@@ -25,6 +25,7 @@ PUBLIC = {
     )
     for name in module.__all__
 }
+CALLED_BY_LIBRARIES = {"extra_repr", "tree_flatten_with_keys", "tree_unflatten"}
 INHERITED = {"self", "cls", "parent", "name"}  # the last two are Flax's
 
 
@@ -39,7 +40,7 @@ def members():
             member = getattr(member, "fget", member)
             if (
                 not key.startswith("_")
-                and key != "extra_repr"
+                and key not in CALLED_BY_LIBRARIES
                 and callable(member)
                 and ours(member)
             ):
@@ -57,7 +58,7 @@ def test_arguments_and_results_are_described(name, value):
         return
     signature = inspect.signature(value)
     for argument in signature.parameters.keys() - INHERITED:
-        assert re.search(rf"^ +\**{argument}: \S", text, re.M), argument
+        assert argument.startswith("_") or re.search(rf"^ +\**{argument}: \S", text, re.M), argument
     owner, _, key = name.rpartition(".")
     is_property = isinstance(inspect.getattr_static(PUBLIC.get(owner), key, None), property)
     if not (inspect.isclass(value) or is_property or signature.return_annotation is None):

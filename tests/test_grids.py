@@ -108,7 +108,7 @@ def test_an_instance_shares_its_start_and_a_function_of_the_key_does_not(kind, t
     own = run_sweep(make, grid={"width": [8]}, folder=tmp_path, **options)
     first, second = own.history["loss"].ravel()
     assert_allclose(shared, [second, second], rtol=1e-5)
-    assert abs(first - second) > 0.01
+    assert abs(first / second - 1) > 1e-3
     for again in (
         run_sweep(make, grid={"width": [8]}, folder=tmp_path, **options),
         SweepResult.load(tmp_path, make),

@@ -55,8 +55,8 @@ def test_numpy_input_keeps_its_precision():
 
 
 def test_bad_input_is_named():
-    with pytest.raises(ValueError, match=r"\(3,\).*\(3, 1\)"):
-        metrics.rmse(np.zeros((3, 1)), np.zeros(3))
+    with pytest.raises(ValueError, match=r"\(3,\).*\(3, 2\)"):
+        metrics.rmse(np.zeros((3, 2)), np.zeros(3))
     with pytest.raises(ValueError, match="coverage"):
         metrics.interval(0.0, 1.0, 90)
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self
 import jax
 from jax import Array
 
-from jaxregress._runtime import padding
+from jaxregress._runtime import devices, padding
 from jaxregress._runtime.files import PathLike
 from jaxregress.training import adapters, evaluation, stored, trees
 from jaxregress.training.adapters import Adapter, Variables
@@ -72,7 +72,8 @@ class Run(_Fields):
         leaves, tree = jax.tree.flatten(inputs)
         run = partial(_predict, self._model().adapter, tree, self.variables)
         most = 1 << evaluation.tile_rows(inputs).bit_length()
-        return padding.map_rows(run, *leaves, most=most)
+        with devices.own_mesh(None):
+            return padding.map_rows(run, *leaves, most=most)
 
     def module(self) -> Any:
         """The trained model, in evaluation mode where it has modes.
