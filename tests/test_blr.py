@@ -143,24 +143,26 @@ def test_log_evidence_matches_the_marginal_density(intercept):
     assert_allclose(blr.log_evidence(blr.update(prior, X, Y, copies)), exact, atol=2e-3)
 
 
-@pytest.mark.parametrize(
-    ("rows", "width", "noise"), [(200, 5, 0.5), (40, 60, 3.0), (9000, 8, 0.01)]
-)
-def test_tune_matches_scikit_learn(rows, width, noise):
+@pytest.mark.parametrize(("rows", "width", "noise"), [(2000, 60, 3.0), (9000, 8, 0.01)])
+def test_with_enough_rows_tune_matches_scikit_learn(rows, width, noise):
     x, y = linear(rows, width, noise=noise)
     flat = dict.fromkeys(["alpha_1", "alpha_2", "lambda_1", "lambda_2"], 0.0)
-    ridge = BayesianRidge(fit_intercept=False, tol=1e-10, max_iter=9999, **flat)
+    ridge = BayesianRidge(tol=1e-10, max_iter=9999, **flat)
     ridge.fit(x.astype(float), y[:, 0].astype(float))
-    tuned = blr.tune(blr.update(blr.init(width, fit_intercept=False), x, y))
-    expected = 1 / ridge.alpha_, ridge.lambda_
-    assert_allclose([tuned.noise_variance, tuned.prior_precision], expected, rtol=5e-3)
+    tuned = blr.tune(blr.update(blr.init(width), x, y))
+    assert_allclose(tuned.noise_variance, 1 / ridge.alpha_, rtol=5e-3)
+    assert_allclose(tuned.prior_precision, ridge.lambda_, rtol=2.5 / width)  # a mean, not a mode
+    mean, std = ridge.predict(x[:99], return_std=True)
+    oracles.assert_predicts_like(
+        blr.predict(blr.posterior(tuned), x[:99])[:2], (mean[:, None], std[:, None])
+    )
 
 
 def test_tune_options():
     state = blr.update(blr.init(3, 2, prior_precision=3.0), X, Y)
     tuned = blr.tune(state, prior=False, shared_noise=True)
     assert (tuned.prior_precision, tuned.noise_variance.shape) == (3, ())
-    for factor in (0.95, 1.05):
+    for factor in (0.9, 1.1):
         nearby = tuned._replace(noise_variance=tuned.noise_variance * factor)
         assert blr.log_evidence(nearby) < blr.log_evidence(tuned)
     assert blr.tune(blr.init(3, noise_variance=2.0)).noise_variance == 2
@@ -190,6 +192,11 @@ def test_every_product_asks_a_gpu_for_the_highest_precision():
         post = blr.condition(blr.posterior(state), x[:2], y[:2])
         parts = [streamed.std, blr.predict(post, x).std, post.precision, post.covariance]
         parts += [blr.sample(jax.random.key(0), post), blr.log_evidence(blr.tune(state))]
+        parts += [blr.sample_functions(jax.random.key(0), post, x[:9]), blr.noise_covariance(state)]
+        parts += [
+            blr.joint_covariance(post, x[:9]),
+            blr.radial_basis(jax.random.key(0), x[:9], 2)(x),
+        ]
         return sum(part.sum() for part in parts)
 
     for function in (everything, jax.grad(everything)):

@@ -83,3 +83,14 @@ def test_ablation(run, tmp_path, capsys):
 def test_fine_tuning(run):
     errors = run("fine_tuning")["errors"]
     assert errors["fine-tuned"] < 0.5 * min(errors["pretrained"], errors["from scratch"])
+
+
+def test_head_on_embeddings(run):
+    library = pytest.importorskip("sentence_transformers")
+    try:
+        library.SentenceTransformer("sentence-transformers/all-MiniLM-L6-v2")
+    except OSError as error:
+        pytest.skip(f"the model is not available: {error}")
+    result = run("head_on_embeddings")
+    assert result["rmse"] < 0.25 * result["log_price"].std()
+    assert 0.8 < result["coverage"] < 0.98

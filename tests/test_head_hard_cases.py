@@ -1,83 +1,10 @@
 """Inputs that break float32 heads, through both frameworks with their default settings."""
 
-import jax
 import numpy as np
 import pytest
-import torch
+from heads import JaxHead, TorchHead
 from numpy.testing import assert_allclose
 from oracles import ExactHead, assert_predicts_like, linear
-
-from jaxregress import blr
-from torch_compat.test_time import RecursiveBayesianHead
-
-
-class JaxHead:
-    def __init__(
-        self, inputs, outputs=1, forgetting=1.0, forget_prior=False, tune=False, **options
-    ):
-        self.state, self.tune = blr.init(inputs, outputs, **options), tune
-        self.fading = {"forgetting": forgetting, "forget_prior": forget_prior}
-
-    def learn(self, x, y, weights=None):
-        self.state = blr.update(self.state, jax.numpy.asarray(x), y, weights, **self.fading)
-        self.state = blr.tune(self.state) if self.tune else self.state
-        return self
-
-    def learn_singly(self, x, y):
-        def step(state, row):
-            return blr.update(state, *row, **self.fading), None
-
-        self.state = jax.lax.scan(step, self.state, (x[:, None], y[:, None]))[0]
-        return self
-
-    def predict(self, x):
-        prediction = blr.predict(blr.posterior(self.state), x)
-        return np.array(prediction.mean), np.array(prediction.std)
-
-    def epistemic(self, x):
-        return np.array(blr.predict(blr.posterior(self.state), x).epistemic_variance)
-
-    def mean(self):
-        return np.array(blr.posterior(self.state).mean)
-
-    def count(self):
-        return float(self.state.count)
-
-    def sample(self, n):
-        return np.array(blr.sample(jax.random.key(0), blr.posterior(self.state), n))
-
-
-class TorchHead:
-    def __init__(self, inputs, outputs=1, forgetting=1.0, tune=False, **options):
-        self.head = RecursiveBayesianHead(
-            inputs, outputs, forgetting_factor=forgetting, auto_noise=tune, **options
-        )
-
-    def learn(self, x, y, weights=None):
-        self.head.partial_fit(x, y, weights)
-        return self
-
-    def learn_singly(self, x, y):
-        for row in zip(x[:, None], y[:, None], strict=True):
-            self.head.partial_fit(*row)
-        return self
-
-    def predict(self, x):
-        prediction = self.head.predict(x, return_std=True)
-        return prediction["mean"].numpy(), prediction["std"].numpy()
-
-    def epistemic(self, x):
-        return self.head.predictive_batch(x).extra["epistemic_variance"].numpy()
-
-    def mean(self):
-        return self.head.posterior_mean.numpy()
-
-    def count(self):
-        batch = self.head.predictive_batch(torch.zeros(1, self.head.in_features))
-        return batch.extra["n_observations_seen"].item()
-
-    def sample(self, n):
-        return self.head.sample_weights(n, generator=torch.Generator().manual_seed(0)).numpy()
 
 
 @pytest.fixture(params=[JaxHead, TorchHead])

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from oracles import ExactHead, assert_predicts_like, linear
-from scipy import optimize
+from scipy import special
 from torch.testing import assert_close
 from torch.utils.data import DataLoader
 
@@ -56,14 +56,14 @@ def test_weighted_rows_in_chunks(rows, rng):
     assert_predicts_like(predict(BayesianLinearHead(130).fit(x, y, weights), x), exact, 1e-3)
 
 
-def test_auto_noise_maximises_the_evidence_in_partial_fit_too():
+def test_under_a_given_prior_the_noise_is_its_posterior_mean():
     phi = np.c_[X, np.ones(60)]
-    best = optimize.minimize_scalar(
-        lambda s: -oracles.log_evidence(phi, Y[:, 0], 4.0, np.exp(s), 0.5), (-6, 0)
-    )
+    stds = np.linspace(0.03, 0.6, 300)
+    mass = special.softmax([oracles.log_evidence(phi, Y[:, 0], 4.0, std**2, 0.5) for std in stds])
     head = RecursiveBayesianHead(3, auto_noise=True, prior_precision=4.0, prior_mean=0.5)
     head.partial_fit(X[:20], Y[:20, 0]).partial_fit(X[20:], Y[20:, 0])
-    assert_allclose(head.noise_variance, np.exp(best.x), rtol=1e-4)
+    assert_allclose(head.noise_variance, mass @ stds**2, rtol=1e-3)
+    assert head.prior_precision == 4
 
 
 @pytest.mark.parametrize(

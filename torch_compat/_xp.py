@@ -1,6 +1,7 @@
 """Torch as an `EagerNamespace` for `jaxregress.core`."""
 
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -35,6 +36,11 @@ zeros_like = torch.zeros_like
 def add_diagonal(matrices: Tensor, diagonals: Tensor) -> Tensor:
     matrices.diagonal(dim1=-2, dim2=-1).add_(diagonals)
     return matrices
+
+
+def as_tensor(values: Any) -> Tensor:
+    """A tensor where the values already are, whatever the default device."""
+    return values if isinstance(values, Tensor) else torch.as_tensor(values, device="cpu")
 
 
 def astype(array: Tensor, dtype: torch.dtype) -> Tensor:

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import jax
@@ -14,7 +15,7 @@ from jaxregress import blr
 from jaxregress.blr.summary import Summary
 from jaxregress.models import HeteroscedasticMLP
 from jaxregress.training.adapters import Variables
-from torch_compat.test_time._state import HeadState, Prior
+from torch_compat.test_time._state import Data, Gaps, HeadState, Prior
 from torch_compat.test_time.bayes import BayesianLinearHead, RecursiveBayesianHead
 
 __all__ = ["TorchMLP", "head_from_jax", "head_to_jax", "mlp_from_jax", "mlp_to_jax"]
@@ -51,17 +52,39 @@ def head_to_jax(head: BayesianLinearHead) -> blr.State:
         )
     own = head._state
     inputs = head.in_features
+    given = own.given.precision
     state = blr.init(
         inputs,
         head.out_features,
         fit_intercept=head.fit_intercept,
         prior_mean=own.prior.mean.cpu().numpy(),
-        prior_precision=own.prior.precision,
+        prior_precision=given.cpu().numpy().squeeze() if isinstance(given, Tensor) else given,
         noise_variance=np.squeeze(own.noise),
+        precision_weights=head.precision_weights,
+        missing_outputs=True if own.data.gaps else None,
     )
     dtype = state.prior_mean.dtype
-    ones_first = np.r_[inputs, :inputs, inputs + 1 : len(own.gram)]
-    gram = own.gram.cpu().numpy()[ones_first][:, ones_first]
+    summary = partial(_summary, inputs=inputs, dtype=dtype)
+    state = state._replace(
+        settled=summary(own.data.gram, own.data.complete),
+        other_rows=jnp.asarray(own.data.rows - own.data.complete, dtype),
+        prior_scale=jnp.asarray(own.prior.scale, dtype),
+    )
+    if own.data.gaps and state.gaps:
+        each = map(summary, own.data.gaps.gram, own.data.gaps.rows.tolist())
+        stacked = jax.tree.map(lambda *leaves: jnp.stack(leaves), *each)
+        state = state._replace(gaps=state.gaps._replace(settled=stacked))
+    if own.tuned:
+        precision = jnp.asarray(head.prior_precision, dtype)
+        factors = jnp.asarray(own.tuned.precisions.cpu().numpy(), dtype) / precision
+        state = state._replace(prior_precision=precision, prior_factors=factors)
+    return state
+
+
+def _summary(held: Tensor, rows: float, inputs: int, dtype: Any) -> Summary:
+    """A Gram matrix of [x, 1, y] as `blr` holds it: a centred square root."""
+    ones_first = np.r_[inputs, :inputs, inputs + 1 : len(held)]
+    gram = held.cpu().numpy()[ones_first][:, ones_first]
     centre = (gram[0, 1:] / max(gram[0, 0], _TINY)).astype(dtype)
     shift = np.eye(len(gram))
     shift[0, 1:] = -centre
@@ -69,11 +92,22 @@ def head_to_jax(head: BayesianLinearHead) -> blr.State:
     scale = np.sqrt(np.maximum(np.diag(centred), _ROUNDING * np.diag(gram) + _TINY))
     eigenvalues, vectors = np.linalg.eigh(centred / scale / scale[:, None])
     root = np.sqrt(np.maximum(eigenvalues, 0))[:, None] * vectors.T * scale
-    arrays = centre, np.linalg.qr(root, mode="r"), own.count
-    return state._replace(
-        settled=Summary(*(jnp.asarray(array, dtype) for array in arrays)),
-        prior_scale=jnp.asarray(own.prior.scale, dtype),
+    arrays = centre, np.linalg.qr(root, mode="r"), rows
+    return Summary(*(jnp.asarray(array, dtype) for array in arrays))
+
+
+def _gram(parts: Sequence[Summary], inputs: int) -> Tensor:
+    """The reverse of `_summary`, for the rows of several parts. Leading axes are kept."""
+    centres, factors, _ = jax.tree.map(lambda *leaves: np.array(leaves, np.float64), *parts)
+    rows = np.concatenate(
+        factors + factors[..., :1] * np.insert(centres, 0, 0, -1)[..., None, :], -2
     )
+    rows = rows[..., np.r_[1 : inputs + 1, 0, inputs + 1 : rows.shape[-1]]]
+    return torch.from_numpy(rows.mT @ rows)
+
+
+def _float64(array: Any) -> Tensor:
+    return torch.from_numpy(np.array(array, np.float64))
 
 
 def head_from_jax(state: blr.State, **options: Any) -> RecursiveBayesianHead:
@@ -87,21 +121,24 @@ def head_from_jax(state: blr.State, **options: Any) -> RecursiveBayesianHead:
         A fitted `RecursiveBayesianHead` with the state's data, prior and noise.
     """
     inputs = state.in_features
-    head = RecursiveBayesianHead(
-        inputs, state.out_features, fit_intercept=state.fit_intercept, **options
-    )
-    parts = jax.tree.map(lambda leaf: np.array(leaf, np.float64), (state.settled, state.recent))
-    rows = np.concatenate([p.factor + p.factor[:, :1] * np.pad(p.centre, (1, 0)) for p in parts])
-    rows = rows[:, np.r_[1 : inputs + 1, 0, inputs + 1 : rows.shape[1]]]
-    mean = torch.tensor(np.asarray(state.prior_mean, np.float64))
-    head._state = HeadState(
-        Prior(mean, float(state.prior_precision), inputs, float(state.prior_scale)),
-        tuple(np.ravel(state.noise_variance).tolist()),
-        head.jitter,
-        torch.tensor(rows.T @ rows),
-        float(state.count),
-        fitted=True,
-    )
+    options = {"precision_weights": bool(state.precision_weights)} | options
+    with torch.device("cpu"):
+        head = RecursiveBayesianHead(
+            inputs, state.out_features, fit_intercept=state.fit_intercept, **options
+        )
+    gaps = None
+    if state.gaps and state.has_gaps:
+        gaps = Gaps(_gram(state.gaps, inputs), _float64(sum(part.rows for part in state.gaps)))
+    complete = float(state.settled.rows + state.recent.rows)
+    data = Data(_gram((state.settled, state.recent), inputs), float(state.count), complete, gaps)
+    mean = _float64(state.prior_mean)
+    precision = _float64(state.prior_precision)
+    held = precision * torch.ones_like(mean[:1]) if precision.ndim else float(precision)
+    given = Prior(mean, held, inputs, float(state.prior_scale))
+    is_tuned = np.any(np.asarray(state.prior_factors) != 1)
+    tuned = Prior(mean, _float64(state.effective_prior_precision), inputs) if is_tuned else None
+    noise = tuple(np.ravel(state.noise_variance).tolist())
+    head._state = HeadState(given, noise, head.jitter, data, fitted=True, tuned=tuned)
     return head
 
 

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from jaxregress.core import checks
+from torch_compat._xp import as_tensor
 
 __all__ = ["PredictiveBatch", "SupportsPredictiveBatch"]
 
@@ -105,7 +106,7 @@ class SupportsPredictiveBatch(Protocol):
 
 
 def _floats(values: Any) -> Tensor:
-    tensor = torch.as_tensor(values)
+    tensor = as_tensor(values)
     return tensor if tensor.is_floating_point() else tensor.float()
 
 

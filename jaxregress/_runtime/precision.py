@@ -10,5 +10,11 @@ highest_precision = jax.default_matmul_precision("highest")
 
 
 def working_dtype(dtype: DTypeLike) -> np.dtype:
-    """The dtype as JAX will hold it, and at least float32."""
-    return jnp.promote_types(jax.dtypes.canonicalize_dtype(dtype), jnp.float32)
+    """The dtype, and at least float32. Python's `float` stands for JAX's default."""
+    held = jax.dtypes.canonicalize_dtype(dtype)
+    if dtype is not float and held != np.dtype(dtype):
+        raise ValueError(
+            f"dtype={np.dtype(dtype)} needs jax.config.update('jax_enable_x64', True); without it "
+            f"JAX computes in {held}"
+        )
+    return jnp.promote_types(held, jnp.float32)

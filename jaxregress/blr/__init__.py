@@ -14,22 +14,30 @@ Example:
 """
 
 from jaxregress.blr.evidence import log_evidence, tune
-from jaxregress.blr.inference import Posterior, posterior, predict, sample
+from jaxregress.blr.inference import Posterior, posterior, predict
+from jaxregress.blr.joint import joint_covariance, noise_covariance, sample, sample_functions
+from jaxregress.blr.learning import merge, update
+from jaxregress.blr.radial import RadialBasis, radial_basis
 from jaxregress.blr.sequential import condition, stream
-from jaxregress.blr.state import State, init, merge, update
+from jaxregress.blr.state import State, init
 from jaxregress.core.head import Prediction
 
 __all__ = [
     "Posterior",
     "Prediction",
+    "RadialBasis",
     "State",
     "condition",
     "init",
+    "joint_covariance",
     "log_evidence",
     "merge",
+    "noise_covariance",
     "posterior",
     "predict",
+    "radial_basis",
     "sample",
+    "sample_functions",
     "stream",
     "tune",
     "update",

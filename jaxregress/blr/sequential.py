@@ -15,9 +15,18 @@ from jaxregress._runtime import padding
 from jaxregress._runtime import xp_jax as xp
 from jaxregress._runtime.arrays import is_traced
 from jaxregress._runtime.precision import highest_precision
-from jaxregress.blr.inference import Posterior, check_posterior, posterior
-from jaxregress.blr.state import State, accept, cast_rows, check_rows, fade
-from jaxregress.blr.summary import add_rows, usable
+from jaxregress.blr.inference import Posterior, check_posterior, once_if_alike, posterior
+from jaxregress.blr.learning import (
+    add_gaps,
+    cast_rows,
+    check_rows,
+    fade,
+    fold_when_due,
+    ready_for,
+    shows_gaps,
+)
+from jaxregress.blr.state import State
+from jaxregress.blr.summary import add_rows, usable, usable_outputs
 from jaxregress.core import checks, head, sizes
 from jaxregress.core.head import Prediction
 
@@ -73,12 +82,27 @@ def _absorb_group(
 
 def _absorb(post: Posterior, x: Array, y: Array, w: Array) -> tuple[Posterior, Array, Array]:
     """Learn rows in order; return the posterior and the one-step (mean, epistemic variance)."""
+    had = usable_outputs(x, y, w)
+
+    def run(groups: Posterior) -> tuple[Posterior, Array, Array]:
+        after, mean, variance = _absorb_groups(groups, x, y, w, had)
+        root = jnp.broadcast_to(after.root, post.root.shape)
+        return after._replace(root=root), mean, jnp.broadcast_to(variance, mean.shape)
+
+    return once_if_alike(post, run, allowed=(had == had[:, :1]).all())
+
+
+def _absorb_groups(
+    post: Posterior, x: Array, y: Array, w: Array, had: Array
+) -> tuple[Posterior, Array, Array]:
+    """Each group learns the rows that `had` all its outputs."""
     rows = len(x)
     groups = len(post.root)
     finite = jnp.isfinite(x).all(axis=1, keepdims=True)
-    keep = usable(x, y, w)
+    keep = had.reshape(rows, groups, -1).all(axis=-1)
     design = jnp.pad(jnp.where(finite, x - post.centre, 0), ((0, 0), (0, 1)), constant_values=1)
-    targets = jnp.where(keep[:, None], y, 0).reshape(rows, groups, -1)
+    targets = jnp.where(keep[..., None], y.reshape(rows, groups, -1), 0)
+    noise = jnp.broadcast_to(post.noise_variance, groups)
     blocks = sizes.divide_up(rows, BLOCK_ROWS)
     size = sizes.divide_up(rows, blocks)
 
@@ -86,11 +110,10 @@ def _absorb(post: Posterior, x: Array, y: Array, w: Array) -> tuple[Posterior, A
         return xp.pad_rows(array, blocks * size).reshape(blocks, size, *array.shape[1:])
 
     def block(carry: tuple[Array, Array], data: tuple[Array, ...]) -> tuple[Any, Any]:
-        each_group = jax.vmap(_absorb_group, (0, 0, 0, None, 1, None), (0, 1))
-        return each_group(*carry, post.noise_variance, *data)
+        return jax.vmap(_absorb_group, (0, 0, 0, None, 1, 1), (0, 1))(*carry, noise, *data)
 
     start = post.weights.reshape(groups, -1, design.shape[1]), post.root
-    data = tuple(map(in_blocks, (design, targets, jnp.where(keep, w, 0))))
+    data = tuple(map(in_blocks, (design, targets, jnp.where(keep, w[:, None], 0))))
     (weights, root), moments = jax.lax.scan(block, start, data)
     mean, variance = (
         jnp.where(finite, m.reshape(blocks * size, -1)[:rows], jnp.nan) for m in moments
@@ -117,6 +140,8 @@ def condition(
     """
     check_posterior(post)
     x, y, w = check_rows(features, targets, weights, len(post.centre), len(post.weights))
+    if len(post.root) == 1 and shows_gaps(post, y):
+        post = post._replace(root=jnp.tile(post.root, (len(post.weights), 1, 1)))
     return padding.scan_rows(_condition, post, x, y, w)[0] if len(x) else post
 
 
@@ -143,9 +168,10 @@ def stream(
     Args:
         state: The head.
         features: (rows, in_features).
-        targets: (rows, out_features), or (rows,) for one output. A row with a NaN is predicted and
-            not learnt.
-        weights: (rows,). Weight 3 counts as three copies.
+        targets: (rows, out_features), or (rows,) for one output. An output that is NaN is predicted
+            and not learnt.
+        weights: (rows,). Weight 3 counts as three copies, or with `precision_weights` as a row
+            with a third of the noise variance.
         forgetting: In (0, 1]: what the weight of the earlier data is multiplied by, at every row.
         forget_prior: Fade the prior too, down to a millionth.
         min_forgetting: A lower bound on `forgetting`, if that is traced. Without one, each row is
@@ -160,7 +186,7 @@ def stream(
     bound = min_forgetting if is_traced(forgetting) else float(np.asarray(forgetting))
     span = 1 if bound is None else _span_rows(bound)
     run = partial(_stream, forget_prior=forget_prior, span=span, fading=bound != 1)
-    return padding.scan_rows(lambda *piece: run(*piece, forgetting), state, x, y, w)
+    return padding.scan_rows(lambda *piece: run(*piece, forgetting), ready_for(state, y), x, y, w)
 
 
 def _span_rows(forgetting: float) -> int:
@@ -203,14 +229,18 @@ def _stream(
         left = jnp.where(age >= 0, gamma ** jnp.maximum(age, 0), 0)  # of each row, at the end
         state = fade(state, gamma**real, forget_prior)
         recent, skipped = add_rows(state.recent, x, y, w * left)
-        added = jnp.sum(left * (usable(x, y, w) | (w == 0)))
-        return accept(state, recent, added, skipped), moments
+        state = state._replace(
+            recent=recent._replace(rows=recent.rows + jnp.sum(left * usable(x, y, w))),
+            other_rows=state.other_rows + jnp.sum(left * (w == 0)),
+            skipped=state.skipped + skipped.astype(jnp.int32),
+        )
+        return fold_when_due(add_gaps(state, skipped, x, y, w * left, left)), moments
 
     state, moments = jax.lax.scan(step, state, (real, *data))
     mean, epistemic = (m.reshape(spans * span, -1)[: len(x)] for m in moments)
-    return state, Prediction.from_parts(
-        *jnp.broadcast_arrays(mean, epistemic, state.noise_variance)
-    )
+    precision = 1 if w is None else jnp.where(state.precision_weights, w, 1)[:, None].astype(dtype)
+    noise = state.noise_variance / precision
+    return state, Prediction.from_parts(*jnp.broadcast_arrays(mean, epistemic, noise))
 
 
 def _span(

@@ -1,5 +1,6 @@
-"""The head's state, and the functions that change it."""
+"""The head's state: a summary of the data, with the prior and the noise beside it."""
 
+import math
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -7,20 +8,22 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.sharding import Mesh, PartitionSpec
 from jax.typing import ArrayLike, DTypeLike
 
-from jaxregress._runtime import padding
 from jaxregress._runtime.arrays import as_array
-from jaxregress._runtime.devices import mesh_of, over_rows
-from jaxregress._runtime.precision import highest_precision, working_dtype
-from jaxregress.blr.summary import Summary, add_rows, combine, empty
+from jaxregress._runtime.precision import working_dtype
+from jaxregress.blr.summary import Summary, empty
 from jaxregress.core import checks
 from jaxregress.core.head import MIN_PRIOR_SCALE
 
-FOLD_EVERY = 1024
-"""Rounding errors grow with each update of a factor, so updates go to a `recent` one, which joins
-the `settled` one only this often."""
+_MOST_SPARE_CELLS = 2**22  # each update copies the room for gaps; past this, that would show
+
+
+class Gaps(NamedTuple):
+    """For each output, along a first axis: the rows that had it, and lacked another output."""
+
+    settled: Summary
+    recent: Summary
 
 
 class State(NamedTuple):
@@ -29,11 +32,13 @@ class State(NamedTuple):
     Attributes:
         skipped: How many rows were left out for a NaN, an infinity or a negative weight.
         prior_mean: (out_features, width); the width counts the intercept, which comes last.
-        prior_precision: One number, for all the weights.
+        prior_precision: In the shape that `init` was given.
         noise_variance: One number, or (out_features,).
+        prior_factors: What `tune` multiplies `prior_precision` by, to give each output its own
+            prior and to set the intercept free: (out_features, width), or (1, width).
     """
 
-    settled: Summary
+    settled: Summary  # of the rows that had every output
     recent: Summary
     pending: Array  # updates that `recent` holds
     skipped: Array
@@ -41,16 +46,35 @@ class State(NamedTuple):
     prior_precision: Array
     prior_scale: Array  # what `forget_prior` has left of the prior
     noise_variance: Array
+    prior_factors: ArrayLike = 1.0
+    gaps: Gaps | None = None
+    other_rows: ArrayLike = 0.0  # those of weight 0, and those with gaps
+    precision_weights: ArrayLike = False
 
     @property
     def count(self) -> Array:  # type: ignore[override]  # a tuple has a method of this name
         """The rows seen, faded by forgetting, without those skipped."""
-        return self.settled.rows + self.recent.rows
+        return self.settled.rows + self.recent.rows + self.other_rows
+
+    @property
+    def output_weight(self) -> Array:
+        """The faded sum of the weights of the rows that had each output, (out_features,)."""
+        return self._each_output(sum(part.weight[..., None] for part in self[:2]), "weight")
 
     @property
     def total_weight(self) -> Array:
-        """The sum of the rows' weights, faded by forgetting."""
-        return self.settled.weight + self.recent.weight
+        """The sum of the rows' weights, faded by forgetting, for the output that had the most."""
+        return self.output_weight.max(axis=-1)
+
+    @property
+    def observations(self) -> Array:
+        """How many observations each output's rows stand for, (out_features,)."""
+        rows = self._each_output(sum(part.rows[..., None] for part in self[:2]), "rows")
+        return jnp.where(jnp.expand_dims(self.precision_weights, -1), rows, self.output_weight)
+
+    def _each_output(self, complete: Any, name: str) -> Array:
+        own = sum(getattr(part, name) for part in self.gaps or ())
+        return complete + own + jnp.zeros(self.out_features, complete.dtype)
 
     @property
     def out_features(self) -> int:
@@ -69,8 +93,32 @@ class State(NamedTuple):
 
     @property
     def effective_prior_precision(self) -> Array:
-        """The prior precision, as far as `forget_prior` has left it."""
-        return self.prior_precision * jnp.maximum(self.prior_scale, MIN_PRIOR_SCALE)
+        """The prior precision that `tune` and `forget_prior` have left, (out_features, width)."""
+        factors = jax.lax.stop_gradient(self.prior_factors) * jnp.ones_like(self.prior_mean)
+        return self.prior_precision * factors * jnp.maximum(self.prior_scale, MIN_PRIOR_SCALE)
+
+    @property
+    def separable(self) -> bool:
+        """Whether the shapes allow each output its own covariance."""
+        factors = jnp.broadcast_shapes(*map(jnp.shape, (self.prior_precision, self.prior_factors)))
+        return bool(self.gaps or jnp.size(self.noise_variance) > 1 or math.prod(factors[:-1]) > 1)
+
+    @property
+    def has_gaps(self) -> Array:
+        """Whether any row that was learnt lacked an output."""
+        return jnp.asarray(sum(part.weight.sum(axis=-1) for part in self.gaps or ()) > 0)
+
+    def parts_of(self, output: Array) -> list[Summary]:
+        """The summaries that hold one output's rows.
+
+        Args:
+            output: Its number.
+
+        Returns:
+            Summaries of the features and that output alone.
+        """
+        own = [jax.tree.map(lambda leaf: leaf[output], part) for part in self.gaps or ()]
+        return [part.of_output(self.in_features, output) for part in self[:2]] + own
 
 
 def init(
@@ -81,17 +129,27 @@ def init(
     prior_mean: ArrayLike = 0.0,
     prior_precision: ArrayLike = 1.0,
     noise_variance: ArrayLike = 1.0,
+    precision_weights: bool = False,
+    missing_outputs: bool | None = None,
     dtype: DTypeLike = float,
 ) -> State:
-    """A head with no data, and the prior N(prior_mean, I / prior_precision) on its weights.
+    """A head with no data, and the prior N(prior_mean, 1 / prior_precision) on each weight.
 
     Args:
         in_features: The number of features in a row.
         out_features: The number of targets in a row.
-        fit_intercept: Add a last weight for a column of ones. It has the same prior as the others.
+        fit_intercept: Add a last weight for a column of ones. Until `tune` sets it free, it has
+            the same prior as the others.
         prior_mean: A number, (width,) or (out_features, width); the width counts the intercept.
-        prior_precision: The inverse of each weight's prior variance.
+        prior_precision: The inverse of each weight's prior variance: a number, (width,),
+            (out_features, 1) or (out_features, width).
         noise_variance: A number, or one for each output.
+        precision_weights: Take a row of weight 3 for one observation with a third of the noise
+            variance, and not for three copies. The posterior is the same; `tune`, `log_evidence`
+            and the noise that `stream` predicts differ.
+        missing_outputs: Keep room for rows that lack some outputs, which takes
+            out_features * width^2 numbers twice over. By default there is room up to 4 million.
+            Outside `jit` it is also made when such a row first comes.
         dtype: What rows are cast to; by default JAX's default float.
 
     Returns:
@@ -103,23 +161,34 @@ def init(
     mean, precision, noise = map(as_array, (prior_mean, prior_precision, noise_variance))
     for name, array, allowed in (
         ("prior_mean", mean, [(), (1,), shape[1:], shape]),
-        ("prior_precision", precision, [()]),
+        ("prior_precision", precision, [(), shape[1:], (out_features, 1), shape]),
         ("noise_variance", noise, [(), shape[:1]]),
     ):
         if array.shape not in allowed:
             raise ValueError(f"{name} must have a shape in {allowed}, got {array.shape}")
         if name != "prior_mean" and isinstance(array, np.ndarray):
             checks.positive(name, array.min())
-    return _init(mean, precision, noise, in_features, shape, working_dtype(dtype))
+            checks.positive(name, array.max())
+    if missing_outputs is None:
+        missing_outputs = out_features * shape[1] ** 2 <= _MOST_SPARE_CELLS
+    layout = in_features, shape, working_dtype(dtype), missing_outputs and out_features > 1
+    return _init(mean, precision, noise, precision_weights, *layout)
 
 
-@partial(jax.jit, static_argnums=(3, 4, 5))
+@partial(jax.jit, static_argnums=(4, 5, 6, 7))
 def _init(
-    mean: Array, precision: Array, noise: Array, inputs: int, shape: tuple[int, int], dtype: Any
+    mean: Array,
+    precision: Array,
+    noise: Array,
+    precision_weights: Array,
+    inputs: int,
+    shape: tuple[int, int],
+    dtype: Any,
+    room: bool,
 ) -> State:
     cast = partial(jnp.array, dtype=dtype)
     nothing = empty(inputs + shape[0], dtype)
-    return State(
+    state = State(
         settled=nothing,
         recent=nothing,
         pending=jnp.int32(0),
@@ -128,149 +197,19 @@ def _init(
         prior_precision=cast(precision),
         prior_scale=cast(1),
         noise_variance=cast(noise),
+        prior_factors=jnp.ones((shape[0] if room or noise.ndim else 1, shape[1]), dtype),
+        other_rows=cast(0),
+        precision_weights=jnp.bool(precision_weights),
     )
+    return with_room_for_gaps(state) if room else state
 
 
-def check_rows(
-    features: ArrayLike, targets: ArrayLike, weights: ArrayLike | None, inputs: int, outputs: int
-) -> tuple[Any, Any, Any]:
-    """Return arrays of shape (rows, inputs), (rows, outputs) and (rows,)."""
-    x = as_array(features)
-    checks.feature_matrix(x, inputs)
-    y = as_array(targets)
-    checks.target_matrix("targets", y, len(x), outputs)
-    if weights is None:
-        return x, y, None
-    return x, y, checks.row_weights("weights", as_array(weights), len(x))
-
-
-def cast_rows(
-    dtype: DTypeLike, x: Array, y: Array, w: Array | None, rows: Array | None
-) -> list[Array]:
-    """Inside `jit`: give checked rows their dtype and shape, and any past `rows` weight 0."""
-    w = jnp.ones(len(x), dtype) if w is None else w.astype(dtype)
-    if rows is not None:
-        w = jnp.where(jnp.arange(len(x)) < rows, w, 0)
-    if jnp.promote_types(x.dtype, dtype) != dtype:  # narrower features are widened chunk by chunk
-        x = x.astype(dtype)
-    return [x, (y[:, None] if y.ndim == 1 else y).astype(dtype), w]
-
-
-def update(
-    state: State,
-    features: ArrayLike,
-    targets: ArrayLike,
-    weights: ArrayLike | None = None,
-    *,
-    forgetting: ArrayLike = 1.0,
-    forget_prior: bool = False,
-    mesh: Mesh | None = None,
-) -> State:
-    """Fade the data seen so far, once, then add these rows.
-
-    Args:
-        state: The head.
-        features: (rows, in_features).
-        targets: (rows, out_features), or (rows,) for one output.
-        weights: (rows,). Weight 3 counts as three copies. A row with a NaN, an infinity or a
-            negative weight is left out and counted in `state.skipped`.
-        forgetting: In (0, 1]: what the weight of the earlier data is multiplied by.
-        forget_prior: Fade the prior too, down to a millionth.
-        mesh: Summarise the rows on these devices, and exchange only the summaries. By default
-            it is taken from the features' sharding, which under `jit` shows only Explicit axes.
-
-    Returns:
-        The next `State`, of the same size.
-    """
-    checks.forgetting("forgetting", forgetting)
-    x, y, w = check_rows(features, targets, weights, state.in_features, state.out_features)
-    if mesh := mesh or mesh_of(x):
-        return _update(state, x, y, w, None, forgetting, forget_prior, mesh)
-
-    def add(carry: tuple[State, ArrayLike], *piece: Any) -> tuple[tuple[State, float], None]:
-        state, forgetting = carry
-        return (_update(state, *piece, forgetting, forget_prior, None), 1.0), None  # fade only once
-
-    (state, _), _ = padding.scan_rows(add, (state, forgetting), x, y, w)
-    return state
-
-
-@partial(jax.jit, static_argnums=(6, 7))
-@highest_precision
-def _update(
-    state: State,
-    x: Array,
-    y: Array,
-    w: Array | None,
-    rows: Array | None,
-    forgetting: Array,
-    forget_prior: bool,
-    mesh: Mesh | None,
-) -> State:
-    dtype = state.prior_mean.dtype
-    state = fade(state, forgetting, forget_prior)
-    if not len(x):
+def with_room_for_gaps(state: State) -> State:
+    """The same head, able to learn rows that lack some outputs."""
+    if state.gaps:
         return state
-    add = add_rows if mesh is None else partial(_add_sharded, mesh)
-    recent, skipped = add(state.recent, *cast_rows(dtype, x, y, w, rows))
-    return accept(state, recent, (len(x) if rows is None else rows) - skipped, skipped)
-
-
-def fade(state: State, forgetting: ArrayLike, forget_prior: bool) -> State:
-    """Multiply the weight of all rows so far, and of the prior if asked, by `forgetting`."""
-    gamma = jnp.asarray(forgetting, state.prior_mean.dtype)
-    if gamma.ndim:
-        raise ValueError(f"forgetting must be one number, got shape {gamma.shape}")
-    return state._replace(
-        settled=state.settled.faded(gamma),
-        recent=state.recent.faded(gamma),
-        prior_scale=state.prior_scale * gamma if forget_prior else state.prior_scale,
+    one = empty(state.in_features + 1, state.prior_mean.dtype)
+    each = jax.tree.map(
+        lambda leaf: jnp.zeros_like(leaf, shape=(state.out_features, *leaf.shape)), one
     )
-
-
-def accept(state: State, recent: Summary, added: Array, skipped: Array) -> State:
-    """Take an updated `recent` summary, and fold it into the settled one when that is due."""
-    recent = recent._replace(rows=recent.rows + added)
-    due = state.pending + 1 >= FOLD_EVERY
-    settled, recent = jax.lax.cond(
-        due,
-        lambda: (combine(state.settled, recent), jax.tree.map(jnp.zeros_like, recent)),
-        lambda: (state.settled, recent),
-    )
-    return state._replace(
-        settled=settled,
-        recent=recent,
-        pending=jnp.where(due, 0, state.pending + 1),
-        skipped=state.skipped + skipped.astype(jnp.int32),
-    )
-
-
-def _add_sharded(mesh: Mesh, summary: Summary, *arrays: Array) -> tuple[Summary, Array]:
-    def local(summary: Summary, *arrays: Array) -> tuple[Summary, Array]:
-        own = add_rows(jax.tree.map(jnp.zeros_like, summary), *arrays)
-        parts, skipped = jax.lax.all_gather(own, mesh.axis_names)
-        return jax.lax.scan(lambda a, b: (combine(a, b), None), summary, parts)[0], skipped.sum()
-
-    return over_rows(local, mesh, PartitionSpec(), summary, *arrays)
-
-
-@jax.jit
-@highest_precision
-def merge(a: State, b: State) -> State:
-    """Join two heads that have seen different rows.
-
-    Args:
-        a: One head. Its prior, counted once, and its noise are kept.
-        b: Another, with the same numbers of features and outputs.
-
-    Returns:
-        The `State` of both heads' data.
-    """
-    sizes = [(state.in_features, state.out_features, state.fit_intercept) for state in (a, b)]
-    if sizes[0] != sizes[1]:
-        raise ValueError(
-            f"cannot merge heads whose (in_features, out_features, fit_intercept) are {sizes[0]} "
-            f"and {sizes[1]}"
-        )
-    other = jax.tree.map(lambda leaf: leaf.astype(a.prior_mean.dtype), combine(b.settled, b.recent))
-    return accept(a, combine(a.recent, other), jnp.zeros_like(other.rows), b.skipped)
+    return state._replace(gaps=Gaps(each, each))

@@ -36,7 +36,7 @@ class Summary(NamedTuple):
 
     centre: Array  # (in_features + outputs,), near the weighted mean
     factor: Array  # square, of size 1 + in_features + outputs
-    rows: Array  # how many, faded by forgetting
+    rows: Array  # how many of positive weight, faded by forgetting
 
     @property
     def weight(self) -> Array:
@@ -46,6 +46,12 @@ class Summary(NamedTuple):
     def factor_about(self, centre: Array) -> Array:
         """The factor of the same rows, measured from another centre."""
         return self.factor + self.factor[:, :1] * jnp.pad(self.centre - centre, (1, 0))
+
+    def of_output(self, inputs: int, output: Array) -> "Summary":
+        """The same rows, with only one of their targets. The factor is no longer square."""
+        centre = jnp.append(self.centre[:inputs], self.centre[inputs + output])
+        columns = self.factor[:, : 1 + inputs], self.factor[:, 1 + inputs + output, None]
+        return Summary(centre, jnp.concatenate(columns, axis=1), self.rows)
 
     def faded(self, forgetting: ArrayLike) -> "Summary":
         """The summary with each row's weight multiplied by `forgetting`."""
@@ -85,17 +91,22 @@ def pooled_centre(*parts: Summary) -> Array:
     return reduce(jnp.add, centres)
 
 
-def combine(a: Summary, b: Summary) -> Summary:
-    """The summary of both sets of rows. `b`'s factor may have any number of rows."""
-    centre = pooled_centre(a, b)
-    stacked = jnp.concatenate([a.factor_about(centre), b.factor_about(centre)])
-    return Summary(centre, triangularise(stacked), a.rows + b.rows)
+def combine(*parts: Summary) -> Summary:
+    """The summary of all the parts' rows. Their factors may have any numbers of rows."""
+    centre = pooled_centre(*parts)
+    stacked = jnp.concatenate([part.factor_about(centre) for part in parts])
+    return Summary(centre, triangularise(stacked), reduce(jnp.add, (part.rows for part in parts)))
+
+
+def usable_outputs(features: Array, targets: Array, weights: Array) -> Array:
+    """Which targets can be learnt, (rows, outputs). A NaN costs only its own output the row."""
+    sound = jnp.isfinite(features).all(axis=1) & ~jnp.isinf(targets).any(axis=1)
+    return (sound & jnp.isfinite(weights) & (weights > 0))[:, None] & ~jnp.isnan(targets)
 
 
 def usable(features: Array, targets: Array, weights: Array) -> Array:
-    """Which rows can be learnt."""
-    finite = jnp.isfinite(features).all(axis=1) & jnp.isfinite(targets).all(axis=1)
-    return finite & jnp.isfinite(weights) & (weights > 0)
+    """Which rows can be learnt whole."""
+    return usable_outputs(features, targets, weights).all(axis=1)
 
 
 def as_rows(features: Array, targets: Array, weights: Array) -> Summary:

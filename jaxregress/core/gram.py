@@ -6,7 +6,6 @@ These functions write into their own temporary arrays, so `xp` is torch or NumPy
 from typing import NamedTuple
 
 from jaxregress.core import Array, EagerNamespace, head, sizes
-from jaxregress.core.evidence import Spectrum
 
 CHUNK_ROWS = 4096  # rows widened to float64 at a time: enough for full-speed products
 FEW_ROWS = 256  # up to here, one plain product beats any cutting into blocks
@@ -14,11 +13,12 @@ _PINNED = 1e100  # a prior precision that holds a weight at 0
 _ROUNDING = 1e-16  # of float64, relative
 _JITTER_GROWTH = 4.0
 _JITTER_TRIES = 40  # by the last, the jitter is far above the diagonal itself
-_UNREACHED = 1e-14  # an eigenvalue below this share of the largest is only rounding
+_UNREACHED = 1e-14  # an eigenvalue below this share of their sum is only rounding
+_LEAST_WEIGHT = 1e-300
 
 
 class Cholesky(NamedTuple):
-    """The posterior of a group of outputs that share their noise."""
+    """The posterior of a group of outputs that share their rows, noise and prior."""
 
     factor: Array  # upper triangular: factor' factor is the precision of the weights of [x, 1]
     projected: Array  # factor @ mean', (in_features + 1, outputs)
@@ -58,17 +58,18 @@ def accumulate(
     return xp.triu(gram) + xp.triu(gram, 1).T
 
 
-def prior_gram(xp: EagerNamespace, prior_mean: Array, inputs: int, precision: float) -> Array:
+def prior_gram(xp: EagerNamespace, prior_mean: Array, inputs: int, precision: Array) -> Array:
     """The prior in the layout of the data's Gram matrix, so that one Cholesky solves the head.
 
     Without an intercept, the weight of the ones is pinned at 0. The targets' own block does not
-    affect the posterior; it is made large to keep the sum positive definite.
+    affect the posterior; it is made large to keep the sum positive definite. `precision` is one
+    number, or one for each weight.
     """
     outputs, width = prior_mean.shape
     gram = _PINNED * xp.eye_like(prior_mean, inputs + 1 + outputs)
     gram[:width, :width] = precision * xp.eye_like(prior_mean, width)
     gram[inputs + 1 :, :width] = precision * prior_mean
-    gram[:width, inputs + 1 :] = precision * prior_mean.T
+    gram[:width, inputs + 1 :] = (precision * prior_mean).T
     return gram
 
 
@@ -109,21 +110,44 @@ def invert(
     return head.Factored(centre, weights, roots, noise)
 
 
-def spectrum(xp: EagerNamespace, gram: Array, prior_mean: Array, inputs: int) -> Spectrum:
-    """The data along the design's eigenvectors, for tuning by the evidence."""
-    width = prior_mean.shape[1]
+def of_output(gram: Array, inputs: int, output: int) -> Array:
+    """The Gram matrix of [x, 1] and one output."""
+    columns = [*range(inputs + 1), inputs + 1 + output]
+    return gram[columns][:, columns]
+
+
+def spectrum(
+    xp: EagerNamespace, gram: Array, inputs: int, prior_mean: Array, pattern: Array, centred: bool
+) -> tuple[Array, Array]:
+    """The `eigenvalues` and `energy` of an `evidence.Spectrum`, each (directions, outputs).
+
+    Args:
+        xp: The array library.
+        gram: The data.
+        inputs: The number of features.
+        prior_mean: (outputs, weights), for the first weights of [x, 1].
+        pattern: Their prior precisions, up to a factor.
+        centred: Take the rows about their mean.
+    """
+    width = len(pattern)
     ones = inputs
+    scale = pattern**-0.5
+    rounding = _UNREACHED * (gram.diagonal()[:width] / pattern).sum()
+    if centred:
+        gram = gram - gram[:, ones, None] * means(xp, gram, inputs)
     design = gram[:width, :width]
     cross = gram[:width, ones + 1 :]
     moved = cross - design @ prior_mean.T  # Phi' (y - Phi prior_mean)
     total = gram.diagonal()[ones + 1 :] - ((cross + moved) * prior_mean.T).sum(axis=0)
-    eigenvalues, vectors = xp.eigh(design)
-    reached = eigenvalues > _UNREACHED * eigenvalues[-1]
-    eigenvalues = eigenvalues[reached]
-    energy = (vectors[:, reached].T @ moved) ** 2 / eigenvalues[:, None]
+    eigenvalues, vectors = xp.eigh(design * scale * scale[:, None])
+    reached = (eigenvalues > rounding)[:, None]
+    along = vectors.T @ (moved * scale[:, None])
+    energy = reached * along**2 / xp.where(reached, eigenvalues[:, None], 1.0)
     residual = xp.clip(total - energy.sum(axis=0), 0.0, None)
-    return Spectrum(
-        xp.pad_rows(eigenvalues, len(eigenvalues) + 1),
-        xp.concat([energy, residual[None]], axis=0),
-        gram[ones, ones],
-    )
+    each = reached * eigenvalues[:, None] * xp.ones_like(energy)
+    return xp.pad_rows(each, width + 1), xp.concat([energy, residual[None]], axis=0)
+
+
+def means(xp: EagerNamespace, gram: Array, inputs: int) -> Array:
+    """The weighted mean of each column of [x, 1, y]; 0 without any rows."""
+    return gram[inputs] / xp.clip(gram[inputs, inputs], _LEAST_WEIGHT, None)

@@ -1,6 +1,6 @@
 """The conjugate linear head, from its posterior on (Bishop 2006, section 3.3).
 
-    precision = prior_precision I + Phi' W Phi / noise_variance
+    precision = diag(prior_precision) + Phi' W Phi / noise_variance
     mean      = precision^-1 (prior_precision prior_mean + Phi' W y / noise_variance)
 
 Phi holds the features, then a column of ones if there is an intercept. `jaxregress.blr` reaches
@@ -8,7 +8,7 @@ this posterior from a float32 square root of the data, `core.gram` from a float6
 """
 
 from itertools import pairwise
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from jaxregress.core import Array, Namespace
 
@@ -19,8 +19,18 @@ _MAX_BLOCKS = 8  # eight already skip 44% of a product, of the 50% that is idle
 _BLOCK_ALIGNMENT = 16  # floats in the widest vector registers
 
 
-class Prediction(NamedTuple):
+class _Moments(NamedTuple):
+    mean: Array
+    std: Array
+    epistemic_variance: Array
+    aleatoric_variance: Array
+
+
+class Prediction(_Moments):
     """Gaussian predictive moments, each of shape (rows, outputs).
+
+    `_replace` keeps them consistent: `std` follows a new variance, and both variances are scaled
+    to a new `std`.
 
     Attributes:
         mean: The predictive mean.
@@ -29,13 +39,10 @@ class Prediction(NamedTuple):
         aleatoric_variance: The noise.
     """
 
-    mean: Array
-    std: Array
-    epistemic_variance: Array
-    aleatoric_variance: Array
+    __slots__ = ()
 
     @classmethod
-    def from_parts(cls, mean: Array, epistemic: Array, aleatoric: Array) -> "Prediction":
+    def from_parts(cls, mean: Array, epistemic: Array, aleatoric: Array) -> Self:
         """Build a prediction from its mean and the two parts of its variance.
 
         Args:
@@ -54,18 +61,26 @@ class Prediction(NamedTuple):
         """The sum of the two variances."""
         return self.epistemic_variance + self.aleatoric_variance
 
+    def _replace(self, **fields: Array) -> Self:
+        mean, std, epistemic, aleatoric = super()._replace(**fields)
+        growth = std**2 / (epistemic + aleatoric) if "std" in fields else 1
+        return self.from_parts(mean, growth * epistemic, growth * aleatoric)
+
+    __replace__ = _replace  # what `copy.replace` calls
+
 
 class Factored(NamedTuple):
     """A posterior over the weights of the design [features - centre, 1].
 
     Centring keeps float32 predictions accurate far from the origin. Without an intercept the
-    centre, and the weight of the ones, are 0. Outputs that share their noise form one group.
+    centre, and the weight of the ones, are 0. The outputs form one group, which shares a
+    covariance, or else each is its own.
     """
 
     centre: Array  # (in_features,)
     weights: Array  # (outputs, in_features + 1)
     root: Array  # (groups, in_features + 1, width); the covariance is root @ root.T
-    noise_variance: Array  # (groups,)
+    noise_variance: Array  # (1,) or (outputs,)
 
 
 def column_blocks(xp: Namespace, width: int) -> list[tuple[int, int]]:

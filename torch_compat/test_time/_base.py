@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from jaxregress.core import checks
 from jaxregress.core.migration import Migrations, Record, check_format, migrate
 from torch_compat.prediction import PredictiveBatch
+from torch_compat.test_time._tether import Tether, untied
 
 FORMAT = 2
 NARROW = 100  # up to this width the time goes to calls, and NumPy's are cheaper than torch's
@@ -70,7 +71,7 @@ class Float64Head(nn.Module):
     def __getstate__(self) -> Record:
         state = super().__getstate__()
         del state["_state"]
-        return state | {"_saved": self._record()}
+        return state | {"_saved": self._record(), "_buffers": {"_output": untied(self._output)}}
 
     def __setstate__(self, state: Record) -> None:
         state = dict(state)
@@ -99,14 +100,19 @@ class Float64Head(nn.Module):
         return self.predictive_batch(X, **kwargs)
 
     def _follow_output(self) -> None:
-        self._dtype = self._output.dtype
-        self._device = self._output.device
-        self._on_cpu_in_float32 = self._output.is_cpu and self._dtype == torch.float32
+        output = untied(self._output)
+        if output.is_meta:  # there are no weights to be loaded later, so nothing is deferred
+            output = torch.empty(0, dtype=output.dtype, device="cpu")
+        self._buffers["_output"] = Tether.to_head(output, self)
+        self._dtype = output.dtype
+        self._device = output.device
+        self._on_cpu_in_float32 = output.is_cpu and self._dtype == torch.float32
         self._home = torch.device("cpu") if self._device.type == "mps" else self._device
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         saved = self._export()
         home = self._home
+        self._buffers["_output"] = untied(self._output)
         super()._apply(fn, recurse)
         self._follow_output()
         if self._home != home:
@@ -132,6 +138,7 @@ class Float64Head(nn.Module):
             if key.startswith(prefix)
         }
         try:
+            _refuse_half(saved)
             saved = self._migrated(self._from_foreign(self._at_home(saved)))
             expected = self._record()
             unexpected_keys.extend(prefix + name for name in saved if name not in expected)
@@ -144,7 +151,7 @@ class Float64Head(nn.Module):
 
     def _tensor(self, values: Any) -> Tensor:
         if not isinstance(values, Tensor):  # lists become float64
-            values = torch.as_tensor(np.require(values, requirements=["C", "W"]))
+            values = torch.from_numpy(np.require(values, requirements=["C", "W"]))
         if values.requires_grad:
             values = values.detach()
         if values.device != self._home:
@@ -178,7 +185,7 @@ class Float64Head(nn.Module):
             if self._on_cpu_in_float32:
                 return torch.from_numpy(values.astype(np.float32))
             values = torch.from_numpy(values)
-        return values.to(self._device, self._dtype)
+        return values.to(self._dtype).to(self._device)  # that device may lack float64
 
 
 def refuse_non_finite(weights: Tensor | None = None, **arrays: Tensor) -> None:
@@ -187,6 +194,21 @@ def refuse_non_finite(weights: Tensor | None = None, **arrays: Tensor) -> None:
         bad = ~array.isfinite().all(dim=1)
         if len(rows := (bad if weights is None else bad & (weights != 0)).nonzero()):
             raise ValueError(f"{name} has a NaN or an infinity in row {int(rows[0])}")
+
+
+def without_gaps(y: Tensor) -> Tensor:
+    """Targets with 0 for each missing output. A row that lacks them all keeps its NaNs."""
+    missing = y.isnan()
+    return y.masked_fill(missing & ~missing.all(dim=1, keepdim=True), 0)
+
+
+def _refuse_half(saved: dict[str, Tensor]) -> None:
+    for name, value in saved.items():
+        if value.is_floating_point() and value.element_size() < torch.float32.itemsize:
+            raise ValueError(
+                f"{name} was cast to {value.dtype}, which has lost what the head learnt. Cast the "
+                "module and not its state_dict: a head's state then stays float64"
+            )
 
 
 def check_shapes(saved: dict[str, Tensor], shapes: dict[str, tuple[int, ...]]) -> None:

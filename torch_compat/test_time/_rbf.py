@@ -1,12 +1,11 @@
-"""Radial basis features, centred on training rows."""
+"""The choice of centres for radial basis features."""
 
 import torch
 from torch import Tensor
 
+from jaxregress.core import radial
+from torch_compat import _xp as xp
 from torch_compat.test_time._base import InputError
-
-_MEDIAN_ROWS = 1000  # half a million distances settle their median
-_LEAST_SQUARED_WIDTH = 1e-12  # for rows that are mostly the same
 
 
 def choose(
@@ -23,12 +22,6 @@ def choose(
 
     chosen = random_rows(centres)
     if gamma is None and len(x) > 1:
-        median = float(torch.pdist(random_rows(_MEDIAN_ROWS)).median())
-        gamma = 1 / max(2 * median**2, _LEAST_SQUARED_WIDTH)
+        median = torch.pdist(random_rows(radial.MEDIAN_ROWS)).median()
+        gamma = float(radial.gamma_for(xp, median**2))
     return chosen, 1.0 if gamma is None else gamma
-
-
-def expand(x: Tensor, centres: Tensor, gamma: float) -> Tensor:
-    """exp(-gamma |x - centre|^2)."""
-    origin = centres[0]  # cdist expands the square, which would cancel far from 0
-    return torch.exp(-gamma * torch.cdist(x - origin, centres - origin).square())

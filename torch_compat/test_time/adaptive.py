@@ -2,6 +2,7 @@
 
 from typing import Any, Self
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -10,15 +11,25 @@ from jaxregress.core.adaptive import Observations, Questions, State, stored
 from jaxregress.core.head import Prediction
 from jaxregress.core.migration import Migrations, Record
 from torch_compat import _xp
+from torch_compat._xp import as_tensor
 from torch_compat.prediction import PredictiveBatch
-from torch_compat.test_time._base import NARROW, Float64Head, check_shapes, refuse_non_finite
+from torch_compat.test_time._base import (
+    NARROW,
+    Float64Head,
+    check_shapes,
+    refuse_non_finite,
+    without_gaps,
+)
 
 __all__ = ["AdaptiveBayesianHead"]
 
 
 def _from_format_1(saved: Record) -> Record:
     arrays = {name.removeprefix("_"): tensor.cpu().numpy() for name, tensor in saved.items()}
-    return {f"_{name}": torch.tensor(array) for name, array in stored.from_format_1(arrays).items()}
+    return {
+        f"_{name}": torch.from_numpy(np.array(array))
+        for name, array in stored.from_format_1(arrays).items()
+    }
 
 
 MIGRATIONS: Migrations = {1: _from_format_1}
@@ -78,7 +89,7 @@ class AdaptiveBayesianHead(Float64Head):
 
         Args:
             features: (rows, in_features).
-            y: (rows, out_features), or (rows,) for one output.
+            y: (rows, out_features), or (rows,) for one output. A row may lack some outputs, as NaN.
             sample_weight: Relative precisions, (rows,); by default their mean so far.
 
         Returns:
@@ -94,7 +105,7 @@ class AdaptiveBayesianHead(Float64Head):
 
         Args:
             features: (rows, in_features).
-            y: (rows, out_features), or (rows,) for one output.
+            y: (rows, out_features), or (rows,) for one output. A row may lack some outputs, as NaN.
             sample_weight: Relative precisions, (rows,); by default their mean so far.
 
         Returns:
@@ -196,7 +207,7 @@ class AdaptiveBayesianHead(Float64Head):
         x = self._features(features).double()
         y = self._columns("y", targets, len(x)).double()
         w = self._weights(weights, len(x))
-        checked = y.nan_to_num(0, torch.inf, -torch.inf) if missing_ok else y
+        checked = y.nan_to_num(0, torch.inf, -torch.inf) if missing_ok else without_gaps(y)
         if not (x.square().sum() + checked.square().sum()).isfinite():
             refuse_non_finite(w, features=x.square(), y=checked.square())
         return x, y, w
@@ -265,7 +276,7 @@ class AdaptiveBayesianHead(Float64Head):
 
     def _by_output(self, moments: list[Any]) -> Prediction:
         """From each output's moments, stacked as (moments, rows)."""
-        return Prediction(*torch.as_tensor(self._xp.stack(moments, axis=-1)))
+        return Prediction(*as_tensor(self._xp.stack(moments, axis=-1)))
 
     def _export(self) -> dict[str, Tensor]:
         return _stacked([stored.write(state) for state in self._state])
@@ -289,12 +300,12 @@ class AdaptiveBayesianHead(Float64Head):
 
     def _from_old_pickle(self, state: Record) -> Record:
         outputs = [output._asdict() for output in state.pop("_states")]
-        return _stacked(outputs) | {"_format": torch.ones(())}
+        return _stacked(outputs) | {"_format": torch.ones((), device="cpu")}
 
 
 def _stacked(outputs: list[Record]) -> dict[str, Tensor]:
     """Each output's arrays, as a record with a leading axis of outputs."""
     return {
-        f"_{name}": torch.stack([torch.as_tensor(arrays[name]) for arrays in outputs]).double()
+        f"_{name}": torch.stack([as_tensor(arrays[name]) for arrays in outputs]).double()
         for name in outputs[0]
     }

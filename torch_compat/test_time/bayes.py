@@ -1,6 +1,5 @@
 """Conjugate Bayesian linear heads with torchregress's interface."""
 
-import math
 from dataclasses import replace
 from numbers import Real
 from typing import Any, Self
@@ -8,19 +7,27 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
-from jaxregress.core import checks, head
+from jaxregress.core import checks, head, radial
 from jaxregress.core.migration import Record
 from torch_compat import _xp as xp
 from torch_compat.prediction import PredictiveBatch
-from torch_compat.test_time import _rbf, _records
-from torch_compat.test_time._base import Float64Head, refuse_non_finite
-from torch_compat.test_time._state import HeadState, Prior
+from torch_compat.test_time import _rbf, _records, _tuning
+from torch_compat.test_time._base import refuse_non_finite, without_gaps
+from torch_compat.test_time._posterior import LinearPosterior
+from torch_compat.test_time._state import Data, HeadState, Prior
 
 __all__ = ["BLRPredictiveAdapter", "BayesianLinearHead", "RecursiveBayesianHead"]
 
 
-class BayesianLinearHead(Float64Head):
-    """Bayesian linear regression with the prior N(prior_mean, I / prior_precision).
+class _NotGiven(float):
+    """A default value that can be told from the same value given by the caller."""
+
+
+_UNIT_PRECISION = _NotGiven(1.0)
+
+
+class BayesianLinearHead(LinearPosterior):
+    """Bayesian linear regression with the prior N(prior_mean, 1 / prior_precision) on each weight.
 
     It accumulates in float64. Outputs have the module's dtype and device, and no gradient. Its
     width is the number of features or of RBF centres, plus one for the intercept.
@@ -30,12 +37,16 @@ class BayesianLinearHead(Float64Head):
         out_features: The number of targets in a row.
         fit_intercept: Add a last weight for a column of ones, with the same prior as the others.
         prior_mean: A number, or a tensor with an entry for each weight.
-        prior_precision: The inverse of each weight's prior variance.
+        prior_precision: The inverse of each weight's prior variance: a number, or a tensor of
+            shape (width,), (out_features, 1) or (out_features, width).
         noise_variance: The variance of the targets about the linear fit.
-        auto_noise: After each fit, set each output's noise variance to maximise the evidence.
+        auto_noise: After each fit, tune each output's noise variance by its evidence. Unless
+            `prior_precision` is given, tune its prior too, and set the intercept free.
         rbf_centers: Replace the features by this many radial basis functions.
         rbf_gamma: Their inverse squared width; by default from the rows' median distance.
         jitter: Precision to add if, and only if, the factorisation fails without it.
+        precision_weights: Have `auto_noise` take a row of weight 3 for one observation with a third
+            of the noise variance, and not for three copies.
 
     Example:
         >>> features = torch.randn(200, 8)
@@ -44,7 +55,6 @@ class BayesianLinearHead(Float64Head):
         torch.Size([3, 1])
     """
 
-    _state: HeadState
     _migrations = _records.MIGRATIONS
 
     def __init__(
@@ -54,12 +64,13 @@ class BayesianLinearHead(Float64Head):
         *,
         fit_intercept: bool = True,
         prior_mean: float | Tensor = 0.0,
-        prior_precision: float = 1.0,
+        prior_precision: float | Tensor = _UNIT_PRECISION,
         noise_variance: float = 1.0,
         auto_noise: bool = False,
         rbf_centers: int | None = None,
         rbf_gamma: float | None = None,
         jitter: float = 1e-6,
+        precision_weights: bool = False,
     ) -> None:
         super().__init__(in_features, out_features)
         if not isinstance(auto_noise, bool):
@@ -72,6 +83,7 @@ class BayesianLinearHead(Float64Head):
         checks.non_negative("jitter", jitter)
         self.fit_intercept = bool(fit_intercept)
         self.auto_noise = auto_noise
+        self.precision_weights = precision_weights
         self.rbf_centers = rbf_centers
         self.rbf_gamma = rbf_gamma
 
@@ -84,19 +96,43 @@ class BayesianLinearHead(Float64Head):
         size = inputs + 1 + out_features
         self._jitter = jitter
         prior = Prior(mean, 1.0, inputs, floor=head.MIN_PRIOR_SCALE)
-        self._state = HeadState(prior, (), jitter, mean.new_zeros(size, size))
+        self._state = HeadState(prior, (), jitter, Data(mean.new_zeros(size, size)))
         self.prior_precision = prior_precision
         self.noise_variance = noise_variance
 
     @property
-    def prior_precision(self) -> float:
-        """The inverse of each weight's prior variance. It may be set at any time."""
-        return self._state.prior.precision
+    def prior_precision(self) -> float | Tensor:
+        """The inverse of each weight's prior variance. Setting it ends the prior's tuning.
+
+        While it is tuned, it is the inverse of the slopes' mean prior variance over the outputs.
+        """
+        state = self._state
+        if state.tuned:
+            return 1 / float((1 / state.tuned.precisions[:, : state.tuned.inputs]).mean())
+        precision = state.given.precision
+        return (
+            self._out(precision).squeeze(0).clone() if isinstance(precision, Tensor) else precision
+        )
 
     @prior_precision.setter
-    def prior_precision(self, value: float) -> None:
-        checks.positive("prior_precision", float(value))
-        self._state = replace(self._state, prior=replace(self._state.prior, precision=float(value)))
+    def prior_precision(self, value: float | Tensor) -> None:
+        given = self._state.given
+        precision = self._tensor(value).double()
+        outputs, width = given.mean.shape
+        allowed = [(), (1,), (width,), (outputs, 1), (outputs, width)]
+        if precision.shape not in allowed:
+            raise ValueError(
+                f"prior_precision must have a shape in {allowed}, got {tuple(precision.shape)}"
+            )
+        for extreme in precision.aminmax():
+            checks.positive("prior_precision", float(extreme))
+        held = (
+            float(precision)
+            if precision.numel() == 1
+            else precision * given.mean.new_ones(1, width)
+        )
+        self._state = replace(self._state, given=replace(given, precision=held), tuned=None)
+        self._prior_given = value is not _UNIT_PRECISION
 
     @property
     def noise_variance(self) -> float:
@@ -109,11 +145,6 @@ class BayesianLinearHead(Float64Head):
         self._state = replace(self._state, noise=(float(value),))
 
     @property
-    def output_noise(self) -> Tensor:
-        """Each output's noise variance, (out_features,)."""
-        return self._out(self._state.gram.new_tensor(self._state.noise).expand(self.out_features))
-
-    @property
     def jitter(self) -> float:
         """Precision to add if the factorisation fails without it."""
         return self._jitter
@@ -124,34 +155,9 @@ class BayesianLinearHead(Float64Head):
         self._jitter = value
         self._state = replace(self._state, jitter=value)
 
-    @property
-    def is_fitted(self) -> bool:
-        """Whether the head has learnt since it was made or reset."""
-        return self._state.fitted
-
-    @property
-    def posterior_mean(self) -> Tensor:
-        """The weights' mean, (out_features, width)."""
-        return self._out(head.weight_mean(xp, self._state.factored))
-
-    @property
-    def posterior_precision(self) -> Tensor:
-        """The weights' precision at `noise_variance`, (width, width)."""
-        state = self._state
-        width = self._state.prior.mean.shape[1]
-        return self._out((state.prior.gram + state.gram / self.noise_variance)[:width, :width])
-
-    @property
-    def posterior_covariance(self) -> Tensor:
-        """The weights' covariance at `noise_variance`, (width, width)."""
-        state = self._state
-        state = state if len(state.noise) == 1 else replace(state, noise=(self.noise_variance,))
-        root = head.weight_root(xp, state.factored)[0]
-        return self._out(root @ root.T)
-
     def reset_posterior(self) -> None:
-        """Go back to the prior. An estimated noise stays."""
-        self._state = self._prior_state()
+        """Go back to the prior that was given. An estimated noise stays."""
+        self._state = self._state.without_data()
 
     def fit(
         self,
@@ -165,102 +171,38 @@ class BayesianLinearHead(Float64Head):
 
         Args:
             features: (rows, in_features).
-            y: (rows, out_features), or (rows,) for one output.
+            y: (rows, out_features), or (rows,) for one output. A row may lack some outputs, as NaN.
             sample_weight: (rows,). Weight 3 counts as three copies; at weight 0 a row may be NaN.
             generator: Picks the RBF centres.
 
         Returns:
             The head itself.
         """
-        self._learn(self._prior_state(), 1.0, features, y, sample_weight, generator)
+        self._learn(self._state.without_data(), 1.0, features, y, sample_weight, generator)
         return self
 
-    def predict(
-        self, features: Any, *, return_std: bool = False, include_noise: bool = True
-    ) -> dict[str, Tensor]:
-        """Predict new rows.
+    def choose_centers(self, features: Any, *, generator: torch.Generator | None = None) -> Self:
+        """Forget all rows, and pick the RBF centres from these, which need no targets.
+
+        `partial_fit` keeps them, so its first batch may be a single row. `fit` picks anew.
 
         Args:
-            features: (rows, in_features).
-            return_std: Also return "variance" and "std".
-            include_noise: Count the noise in the variance, and not only the doubt about the
-                weights.
+            features: (rows, in_features), such as the candidates of a search.
+            generator: Picks the centres.
 
         Returns:
-            A dict with "mean" and, if asked, "variance" and "std": each (rows, out_features).
+            The head itself.
         """
-        mean, variance = self._moments(features, return_std)
-        out = self._out
-        if not return_std:
-            return {"mean": out(mean)}
-        if include_noise:
-            for group, noise in enumerate(self._state.noise):
-                variance[:, group] += noise
-        if variance.shape != mean.shape:
-            variance = variance + 0 * mean
-        return {"mean": out(mean), "variance": out(variance), "std": out(variance**0.5)}
-
-    def predictive_batch(self, features: Any, *, include_noise: bool = True) -> PredictiveBatch:
-        """Predict new rows, with the parts of the variance.
-
-        Args:
-            features: (rows, in_features).
-            include_noise: Count the noise in the variance, and not only the doubt about the
-                weights.
-
-        Returns:
-            A `PredictiveBatch` of tensors (rows, out_features). Its `extra` has
-            "epistemic_variance", "aleatoric_variance", "posterior_trace" and
-            "n_observations_seen".
-        """
-        state = self._state
-        mean, epistemic = map(torch.as_tensor, self._moments(features, True))
-        noise = state.factored.noise_variance * include_noise
-        extra = {
-            "epistemic_variance": epistemic,
-            "aleatoric_variance": noise,
-            "posterior_trace": state.trace,
-            "n_observations_seen": noise.new_tensor(state.count),
-            "std": (noise + epistemic).sqrt(),
-        }
-        extra = {name: self._out(value).expand(mean.shape).clone() for name, value in extra.items()}
-        mean = self._out(mean)
-        return PredictiveBatch(point=mean, mean=mean, std=extra.pop("std"), extra=extra)
-
-    def sample_weights(self, n_samples: int, *, generator: torch.Generator | None = None) -> Tensor:
-        """Draw weights from the posterior.
-
-        Args:
-            n_samples: The number of draws.
-            generator: The source of randomness; by default torch's own.
-
-        Returns:
-            (n_samples, out_features, width), with the intercept last.
-        """
-        checks.count("n_samples", n_samples)
-        post = self._fitted_state().factored
-        mean = head.weight_mean(xp, post)
-        # The covariance's lower Cholesky factor, found without squaring its condition number.
-        upper = torch.linalg.qr(head.weight_root(xp, post).mT, mode="r").R
-        lower = upper.mT * upper.diagonal(dim1=1, dim2=2).sign()[:, None]
-        device = self._device if generator is None else generator.device
-        normals = torch.randn(
-            n_samples, *mean.shape, generator=generator, dtype=self._dtype, device=device
-        )
-        return self._out(head.sample(mean, lower, normals.to(mean)))
+        if not self.rbf_centers:
+            raise ValueError("this head has no rbf_centers to choose")
+        x = self._features(features)
+        refuse_non_finite(features=x)
+        basis = _rbf.choose(x, self.rbf_centers, self.rbf_gamma, generator)
+        self._state = replace(self._state.without_data(), rbf=basis)
+        return self
 
     def extra_repr(self) -> str:
         return f"in_features={self.in_features}, out_features={self.out_features}"
-
-    def _prior_state(self) -> HeadState:
-        state = self._state
-        prior = replace(state.prior, scale=1.0)
-        return HeadState(prior, state.noise, state.jitter, torch.zeros_like(state.gram))
-
-    def _fitted_state(self) -> HeadState:
-        if not self._state.fitted:
-            raise RuntimeError("this head has not been fitted; call fit first")
-        return self._state
 
     def _learn(
         self,
@@ -280,29 +222,19 @@ class BayesianLinearHead(Float64Head):
             refuse_non_finite(w, features=x)
             kept = x if w is None else x[w != 0]
             basis = basis or _rbf.choose(kept, self.rbf_centers, self.rbf_gamma, generator)
-            design = _rbf.expand(x, *basis)
-        if (summary := state.added(forgetting, design, y, w)) is None:
-            refuse_non_finite(w, features=x, y=y)
+            design = radial.expand(xp, x, *basis)
+        data = state.data.added(forgetting, design, y, w)
+        if data is None:
+            refuse_non_finite(w, features=x, y=without_gaps(y))
+            data = state.data.added_with_gaps(forgetting, design, y, w)
+        if data is None:
             raise ValueError("features or y are so large that their squares overflow")
-        count = forgetting * state.count + rows
-        state = HeadState(
-            state.prior, state.noise, state.jitter, summary, count, True, state.tunable, basis
-        )
+        state = HeadState(state.given, state.noise, state.jitter, data, True, basis, state.tuned)
+        if self.auto_noise:
+            free = not self._prior_given
+            state = _tuning.tune(state, prior=free, precision_weights=self.precision_weights)
         # Past nn.Module's __setattr__, whose checks cost as much as a row's arithmetic.
-        vars(self)["_state"] = (
-            replace(state, noise=state.tuned_noise()) if self.auto_noise else state
-        )
-
-    def _moments(self, features: Any, with_variance: bool) -> tuple[Any, Any]:
-        """The mean (rows, outputs) and the epistemic variance (rows, groups)."""
-        state = self._fitted_state()
-        x = design = self._features(features)
-        if state.rbf:
-            design = _rbf.expand(x, *state.rbf)
-        mean, variance = state.moments(design, with_variance, self._dtype != torch.float64)
-        if not math.isfinite(mean.sum()):
-            refuse_non_finite(features=x)
-        return mean, variance
+        vars(self)["_state"] = state
 
     def _export(self) -> dict[str, Tensor]:
         return _records.write(self._state, self.in_features)
@@ -319,6 +251,8 @@ class BayesianLinearHead(Float64Head):
     def _from_old_pickle(self, state: Record) -> Record:
         old = state.pop("_state")
         state["_jitter"] = old.jitter
+        state["_prior_given"] = old.prior.precision != _UNIT_PRECISION
+        state["precision_weights"] = False
         return _records.from_old_pickle(old, state["in_features"])
 
 
@@ -360,7 +294,7 @@ class RecursiveBayesianHead(BayesianLinearHead):
 
         Args:
             features: (rows, in_features).
-            y: (rows, out_features), or (rows,) for one output.
+            y: (rows, out_features), or (rows,) for one output. A row may lack some outputs, as NaN.
             sample_weight: (rows,). Weight 3 counts as three copies; at weight 0 a row may be NaN.
             generator: Picks the RBF centres.
 
@@ -370,7 +304,7 @@ class RecursiveBayesianHead(BayesianLinearHead):
         state = self._state
         forgetting = self.forgetting_factor
         if self.forget_prior:
-            state = replace(state, prior=replace(state.prior, scale=state.prior.scale * forgetting))
+            state = replace(state, given=replace(state.given, scale=state.given.scale * forgetting))
         self._learn(state, forgetting, features, y, sample_weight, generator)
         return self
 
