@@ -51,8 +51,11 @@ class InEquinox(eqx.Module):
 
 
 def initial(key, x):
-    layers = HeteroscedasticMLP().init(key, x)["params"].values()
-    return [(layer["kernel"], layer["bias"]) for layer in layers]
+    shapes = (x.shape[1], 64), (64, 64), (64, 2)
+    return [
+        (jax.random.normal(own, shape) / shape[0] ** 0.5, jnp.zeros(shape[1]))
+        for own, shape in zip(jax.random.split(key, 3), shapes, strict=True)
+    ]
 
 
 def kinds():

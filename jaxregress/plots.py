@@ -104,20 +104,16 @@ def calibration(prediction: Any, y: ArrayLike, *, ax: Axes | None = None) -> Axe
     Returns:
         The axes.
     """
-    prediction = _named(prediction)
-    actual, mean, *_ = _columns(prediction, y, 0.5)
-    if hasattr(prediction, "cdf"):
-        ranks = np.ravel(prediction.cdf(actual.reshape(prediction.mean.shape)))
-    else:
-        ranks = special.ndtr((actual - mean) / np.ravel(prediction.std))
-    needed = np.sort(abs(2 * ranks - 1)[~np.isnan(actual)])
-    stated = np.linspace(0, 1, 101)
-    chance = _Z95 * np.sqrt(stated * (1 - stated) / len(needed))
+    actual = _columns(prediction, y, 0.5)[0]
+    known = ~np.isnan(actual)
+    stated = np.linspace(0, 1, 51)
+    found = _covered(prediction, actual, stated[:, None])[:, known].mean(axis=1)
+    chance = _Z95 * np.sqrt(stated * (1 - stated) / known.sum())
     ax = _axes(ax, "stated coverage", "found coverage")
     ax.fill_between(
         stated, stated - chance, stated + chance, color=GREY, alpha=0.25, lw=0.5, label="calibrated"
     )
-    ax.plot(stated, needed.searchsorted(stated, "right") / len(needed), color=BLUE, label="model")
+    ax.plot(stated, found, color=BLUE, label="model")
     ax.set(xlim=(0, 1), ylim=(0, 1))
     ax.legend(frameon=False, loc="upper left")
     return ax
@@ -146,7 +142,7 @@ def along_stream(
     """
     columns = _columns(prediction, y, coverage)
     rows = np.flatnonzero(~np.isnan(columns[0]))
-    actual, mean, lower, upper = columns[:, rows]
+    actual, mean, *_ = columns[:, rows]
     size = min(window or max(len(rows) // _WINDOWS, _MIN_WINDOW), len(rows))
 
     def moving(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -156,7 +152,7 @@ def along_stream(
 
     ax = _axes(ax, "row", f"coverage of the last {size:,} rows")
     ax.axhline(coverage, color=BLUE, lw=1, ls=":")
-    ax.plot(*moving((lower <= actual) & (actual <= upper)), color=BLUE)
+    ax.plot(*moving(_covered(prediction, columns[0], coverage)[rows]), color=BLUE)
     ax.set_ylim(0, 1.02)
     ax.yaxis.label.set_color(BLUE)
     where, squared = moving((actual - mean) ** 2)
@@ -228,6 +224,18 @@ def _columns(prediction: Any, y: ArrayLike, coverage: float) -> np.ndarray:
     else:
         bounds = metrics.interval(mean, np.asarray(prediction.std), coverage)
     return np.array([np.ravel(values) for values in (y, mean, *bounds)], float)
+
+
+def _covered(prediction: Any, actual: np.ndarray, coverage: ArrayLike) -> np.ndarray:
+    """How much of each target the central interval holds, allowing for ties."""
+    prediction = _named(prediction)
+    if hasattr(prediction, "covered"):
+        return prediction.by_target()[0].covered(actual, coverage)
+    if hasattr(prediction, "cdf"):
+        ranks = np.ravel(prediction.cdf(actual.reshape(prediction.mean.shape)))
+    else:
+        ranks = special.ndtr((actual - np.ravel(prediction.mean)) / np.ravel(prediction.std))
+    return abs(2 * ranks - 1) <= coverage
 
 
 def _stride(values: np.ndarray) -> int:

@@ -12,6 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
 from jaxregress import HeteroscedasticRegressor
+from jaxregress.predictive.support import Support
 from jaxregress.tables.frames import infer as read
 from jaxregress.tabular.fitting import (
     assembly,
@@ -19,13 +20,13 @@ from jaxregress.tabular.fitting import (
     folds,
     order,
     scales,
-    selection,
+    styles,
     trainable,
 )
 from jaxregress.tabular.fitting.committee import Committee
 from jaxregress.tabular.fitting.inputs import fit_encoder
 from jaxregress.tabular.fitting.levels import fit_effects, fit_levels
-from jaxregress.tabular.fitting.selection import FINE, STIFF, SUPPLE
+from jaxregress.tabular.fitting.styles import FINE, STIFF, SUPPLE
 
 
 @given(st.integers(3, 6000), st.sampled_from(["random", "blocks", "groups"]))
@@ -124,18 +125,11 @@ def test_effects_are_shrunk_and_never_hold_a_rows_own_target(rng):
 def test_a_logarithm_is_tried_only_where_it_could_matter(rng):
     z = rng.normal(size=2000)
     tried = [
-        len(scales.candidates(y, "auto"))
+        len(scales.candidates(y, Support(), "auto"))
         for y in (np.exp(z), z + 10, 100 + np.exp(z), np.exp(z) - 1)
     ]
     assert tried == [2, 1, 1, 1]
     assert abs(stats.skew(scales.log_scale(np.exp(z)).standardise(np.exp(z)))) < 0.15
-
-
-def test_the_bias_guard_sits_at_seven_per_cent(rng):
-    y, weights = rng.gamma(20, size=5000), np.ones(5000)
-    missed = [selection.misses_the_total(f * y, y, weights) for f in (0.92, 0.94, 1.06, 1.08)]
-    assert missed == [True, False, False, True]
-    assert not selection.misses_the_total(np.full(5, 1.2), np.array([0, 0, 0, 1, 4.0]), weights[:5])
 
 
 def scored(style, *losses, target="plain"):
@@ -162,24 +156,18 @@ def trainer(loss, rows=5000):
 FOLDS = SimpleNamespace(partitions=(None, None))
 
 
-def test_the_log_scale_must_win_clearly():
-    logged = scored(SUPPLE, 1.0, target="log")
-    chosen = [selection.choose_scale(trainer(n), FOLDS, logged, "plain") for n in (1.005, 1.02)]
-    assert [each.target for each in chosen] == ["plain", "log"]
-
-
 def test_the_challenger_is_stiffer_if_the_first_net_overfits():
     early, late = scored(SUPPLE, 1, 0, 1, 1), scored(SUPPLE, *range(12, 0, -1))
-    assert selection.challenge_style(trainer(0), FOLDS, early).style == STIFF
-    assert selection.challenge_style(trainer(0), FOLDS, late).style == FINE
-    assert selection.challenge_style(trainer(0, rows=500), FOLDS, late).style == STIFF
+    assert styles.challenge_style(trainer(0), FOLDS, early).style == STIFF
+    assert styles.challenge_style(trainer(0), FOLDS, late).style == FINE
+    assert styles.challenge_style(trainer(0, rows=500), FOLDS, late).style == STIFF
 
 
 @pytest.mark.parametrize(
     ("second", "again", "style"), [(1.02, 0.0, STIFF), (1.1, 1.0, SUPPLE), (1.1, 1.2, STIFF)]
 )
 def test_a_clear_loser_is_retrained_in_the_winners_style(second, again, style):
-    pair = selection.retrain_the_loser(
+    pair = styles.retrain_the_loser(
         trainer(again), FOLDS, [scored(SUPPLE, 1), scored(STIFF, second)]
     )
     assert [each.style for each in pair] == [SUPPLE, style]

@@ -8,11 +8,16 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 from jaxregress.predictive import calibration
-from jaxregress.predictive.shape_fitting import NARROW_SD, fit_shape, standard_family
+from jaxregress.predictive.cells import Cells
+from jaxregress.predictive.shape_fitting import NARROW_SD, fit_shape, likelihoods, standard_family
 from jaxregress.predictive.shapes import Shape
 
 ROWS = 20_000
 ONES = np.ones(ROWS)
+
+
+def shape_of(z):
+    return fit_shape(likelihoods(Cells(z, z)), np.ones(len(z)))
 
 
 def t_errors(rng, variance):
@@ -77,7 +82,7 @@ def test_a_shape_is_the_mixture_that_scipy_makes(seed):
     ids=lambda value: value.dist.name if hasattr(value, "dist") else "",
 )
 def test_a_fitted_shape_has_the_errors_quantiles(truth, sharp):
-    shape = fit_shape(truth.rvs(3000, random_state=0), ONES[:3000])
+    shape = shape_of(truth.rvs(3000, random_state=0))
     levels = np.array([0.05, 0.25, 0.5, 0.75, 0.95])
     assert_allclose(truth.cdf(shape.quantile(levels)), levels, atol=0.035 if sharp else 0.02)
     if sharp is not None:
@@ -87,7 +92,7 @@ def test_a_fitted_shape_has_the_errors_quantiles(truth, sharp):
 def test_few_errors_get_heavier_tails():
     def tail(rows):
         z = stats.norm.ppf((np.arange(rows) + 0.5) / rows)
-        return fit_shape(z, ONES[:rows]).quantile(np.array(0.999))
+        return shape_of(z).quantile(np.array(0.999))
 
     assert tail(8) > 2 * tail(5000)
     assert stats.norm.ppf(0.999) < tail(5000) < stats.t(8).ppf(0.999)

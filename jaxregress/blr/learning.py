@@ -123,13 +123,14 @@ def _update(
     state = fade(state, forgetting, forget_prior)
     if not len(x):
         return state
+    given = len(x) if rows is None else rows
+    weighted = given if w is None else jnp.count_nonzero(w.astype(dtype))  # padding has weight 0
     x, y, w = cast_rows(dtype, x, y, w, rows)
     add = add_rows if mesh is None else partial(_add_sharded, mesh)
     recent, left_out = add(state.recent, x, y, w)
-    weighted = jnp.sum(w != 0).astype(dtype)
     state = state._replace(
-        recent=recent._replace(rows=recent.rows + weighted - left_out),
-        other_rows=state.other_rows + ((len(x) if rows is None else rows) - weighted),
+        recent=recent._replace(rows=recent.rows + (weighted - left_out)),
+        other_rows=state.other_rows + (given - weighted),
         skipped=state.skipped + left_out.astype(jnp.int32),
     )
     return fold_when_due(add_gaps(state, left_out, x, y, w, jnp.ones_like(w), add))

@@ -41,6 +41,10 @@ def numbers(text: str) -> list[float]:
     return [float(part) for part in text.split(",")]
 
 
+def bound(text: str) -> float | None:
+    return None if text.lower() == "none" else float(text)
+
+
 def parser() -> argparse.ArgumentParser:
     top = _Parser(
         [examples[0] for examples in _EXAMPLES.values()],
@@ -99,6 +103,14 @@ def parser() -> argparse.ArgumentParser:
     add("--out", type=Path, required=True, metavar="MODEL", help="the model file to write")
     add("--time", metavar="COLUMN", help="order the rows by this, and hold them out in blocks")
     add("--group", metavar="COLUMN", help="hold out each of its groups whole; it is then no input")
+    add(
+        "--bounds",
+        type=bound,
+        nargs=2,
+        metavar=("LOW", "HIGH"),
+        help="the target's limits; none for no limit (default: found in the data)",
+    )
+    add("--continuous", action="store_true", help="look for no whole numbers, and no piles")
     add("--robust", action="store_true", help="keep outliers from pulling the mean (Student's t)")
     add("--seed", type=int, default=0, help="(default: 0)")
 

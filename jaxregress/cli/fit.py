@@ -37,6 +37,8 @@ def run(options: Namespace) -> None:
         cv="blocks" if options.time and not options.group else None,
         time=data.time.name if data.time else "auto",
         random_state=options.seed,
+        bounds=options.bounds or "auto",
+        discrete=False if options.continuous else "auto",
     ).fit(data.features, data.targets, groups=data.extra)
     if data.times is not None:
         window = seen.of_training(estimator.model_.schema, data.features, data.targets, data.times)
@@ -48,8 +50,8 @@ def run(options: Namespace) -> None:
     columns = [_describe(model, *each) for each in enumerate(data.features.columns)]
     held_out: dict[str, dict[str, Any]] = {
         target.meaning.name: target.held_out._asdict()
-        | {"log_scale": bool(target.ensemble.target.link)}
-        for target in model.targets
+        | {"log_scale": target.ensemble.target.is_logged, "support": support}
+        for target, support in zip(model.targets, estimator.support_, strict=True)
     }
     if options.json:
         return output.print_json(
@@ -61,6 +63,7 @@ def run(options: Namespace) -> None:
     output.print_rows_used(output.row_counts(data))
     for name, scores in held_out.items():
         scale = " on a log scale" if scores["log_scale"] else ""
+        print(f"{name!r} is taken to be {scores['support']}.")
         print(f"{name!r} is learnt{scale}, with rows held out in {_FOLDS[scores['folds']]}.")
     print()
     return output.print_scores("held out", list(held_out.items()), 0.9)

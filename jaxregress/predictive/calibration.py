@@ -7,9 +7,7 @@ import scipy  # its submodules load on first use
 
 from jaxregress.core import xp_numpy
 from jaxregress.core.losses import MAX_LOG_VAR, student_t_deviance, student_t_pull
-
-DF = 6.0
-"""Variances are judged under Student's t, so that a few outliers do not decide them."""
+from jaxregress.predictive.cells import DF
 
 # The held-out rows also chose when to stop, which nets to keep, and the calibration. That flatters
 # their squared errors as fitting this many parameters to them would.
@@ -88,6 +86,12 @@ def rescaled_loss(errors: np.ndarray, log_var: np.ndarray, weights: np.ndarray) 
     factor = _best_factor(errors**2 / variance, weights)
     loss = np.average(_nll(errors**2, variance * factor + MIN_VARIANCE), weights=weights)
     return RescaledLoss(float(loss) if np.isfinite(loss) else np.inf, factor)
+
+
+def rescaled_variance(errors: np.ndarray, log_var: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """One net's variances, times the factor that suits its errors best."""
+    variance = np.exp(np.clip(log_var, -MAX_LOG_VAR, MAX_LOG_VAR))
+    return variance * _best_factor(errors**2 / variance, weights) + MIN_VARIANCE
 
 
 def calibrate(

@@ -9,8 +9,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from jaxregress.core import checks
-from jaxregress.predictive.marginal import Marginal
+from jaxregress.predictive.marginal import Joined, Marginal
 
+_LEAST_CHANCE = 1e-9  # a smaller one drowns in the rounding of `cdf`
 _EXPECTED_MISSES = 0.999  # a coverage is confirmed if the rows should have shown one miss
 
 
@@ -34,7 +35,7 @@ class PredictiveDistribution:
     from `mean` and `std`.
     """
 
-    marginals: tuple[Marginal, ...]
+    marginals: tuple[Marginal | Joined, ...]
     flat: bool
     names: tuple[str, ...] = ()  # of the targets, by which a frame's columns are matched
     calibration_rows: float = math.inf  # whose errors have shown how wide intervals must be
@@ -65,13 +66,13 @@ class PredictiveDistribution:
         return self.variance * self._join([1 - each.epistemic_share for each in self.marginals])
 
     def log_prob(self, y: ArrayLike) -> np.ndarray:
-        """The log-density.
+        """The log-probability at a pile or a whole number, and the log-density elsewhere.
 
         Args:
             y: Values of the targets.
 
         Returns:
-            The log-density at each, in their shape after broadcasting.
+            That of each, in their shape after broadcasting.
         """
         return self._join([each.log_prob(part) for each, part in self._split("y", y)])
 
@@ -87,7 +88,7 @@ class PredictiveDistribution:
         return self._join([each.cdf(part) for each, part in self._split("y", y)])
 
     def quantile(self, q: ArrayLike) -> np.ndarray:
-        """The inverse of `cdf`.
+        """The least value at which `cdf` reaches each level.
 
         Args:
             q: Levels from 0 to 1. For several at once, give them a leading axis: [[0.1], [0.9]].
@@ -115,6 +116,29 @@ class PredictiveDistribution:
         lower, upper = self._join([each.quantile(levels) for each in self.marginals])
         return lower, upper
 
+    def covered(self, y: ArrayLike, coverage: ArrayLike = 0.9) -> np.ndarray:
+        """How much of each value the central interval holds, allowing for ties.
+
+        An interval of whole numbers, or one that ends on a pile, holds more than it states. So a
+        value at its end counts by the share of its chance that the interval needs. For honest
+        predictions, the mean of the result is `coverage`.
+
+        Args:
+            y: Values of the targets.
+            coverage: The probability inside the interval. For several, give them leading axes.
+
+        Returns:
+            From 0 to 1 for each value; only 0 or 1 where it has no chance of its own.
+        """
+        parts = self._split("y", y)
+        top = self._join([each.cdf(part) for each, part in parts])
+        chance = self._join([each.chance_of(part) for each, part in parts])
+        low, high = (1 - np.asarray(coverage)) / 2, (1 + np.asarray(coverage)) / 2
+        shared = np.minimum(top, high) - np.maximum(top - chance, low)
+        tied = chance > _LEAST_CHANCE
+        share = np.clip(shared / np.where(tied, chance, 1), 0, 1)
+        return np.where(np.isnan(top), np.nan, np.where(tied, share, (low <= top) & (top <= high)))
+
     def sample(self, n: int = 1, random_state: Any = None) -> np.ndarray:
         """Draw values of the targets.
 
@@ -140,7 +164,7 @@ class PredictiveDistribution:
         ]
 
     def __len__(self) -> int:
-        return len(self.marginals[0].location)
+        return len(self.marginals[0])
 
     def __repr__(self) -> str:
         return f"PredictiveDistribution(rows={len(self)}, targets={len(self.marginals)})"
@@ -148,7 +172,7 @@ class PredictiveDistribution:
     def _join(self, parts: list[np.ndarray]) -> np.ndarray:
         return parts[0].copy() if self.flat else np.stack(parts, axis=-1)
 
-    def _split(self, name: str, values: ArrayLike) -> list[tuple[Marginal, np.ndarray]]:
+    def _split(self, name: str, values: ArrayLike) -> list[tuple[Marginal | Joined, np.ndarray]]:
         array = np.asarray(values, float)
         count = len(self.marginals)
         labels = list(map(str, getattr(values, "columns", ())))

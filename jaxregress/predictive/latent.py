@@ -1,11 +1,11 @@
 """How any form of distribution is shifted and widened.
 
-A form is a `Link`: a rising map, which may differ from row to row, from the target to a latent
-scale. On that scale a prediction is a `Latent`, a centre and a spread. Adaptation and the doubt
-about unfamiliar rows change only that, so bounds, piles or modes that a link makes are kept.
+A form is a `Link`: a rising map from the target to a latent scale. On that scale a prediction is a
+`Latent`, a centre and a spread. Adaptation and the doubt about unfamiliar rows change only that, so
+the target's support, and the modes of a link, are kept.
 """
 
-from typing import NamedTuple, Protocol, Self
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -22,9 +22,6 @@ class Link(Protocol):
         self, y: np.ndarray, location: np.ndarray, scale: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         """The inverse of `from_error`, -inf below the support; and log(dy / dz)."""
-
-    def take(self, rows: slice) -> Self:
-        """The link of some of the rows."""
 
 
 class Latent(NamedTuple):

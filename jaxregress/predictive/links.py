@@ -4,7 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxregress.predictive.latent import Link
+_LEAST_KNEE = (
+    0.5  # above the location: a series that has outgrown its training range keeps its skew
+)
 
 
 class LogLink(NamedTuple):
@@ -15,7 +17,8 @@ class LogLink(NamedTuple):
 
     offset: float
     knee_scales: float  # the knee lies this many scales above the location,
-    knee_limit: float  # but no further than this
+    knee_limit: float  # but no further than this,
+    highest_knee: float = np.inf  # nor above this, unless the location is too
 
     def latent(self, y: np.ndarray) -> np.ndarray:
         """t, were there no knee. Below 0 it goes on linearly, so that such a target stays known."""
@@ -25,6 +28,10 @@ class LogLink(NamedTuple):
         """The inverse of `latent`."""
         zero = np.log(self.offset)
         return np.exp(np.maximum(t, zero)) + self.offset * (np.minimum(t - zero, 0) - 1)
+
+    def log_slope(self, y: np.ndarray) -> np.ndarray:
+        """log(dy / dt), were there no knee."""
+        return self.latent(np.maximum(y, 0))
 
     def from_error(self, z: np.ndarray, location: np.ndarray, scale: np.ndarray) -> np.ndarray:
         """The target at a standardised error."""
@@ -42,37 +49,47 @@ class LogLink(NamedTuple):
         z = (bent + np.expm1(logged - bent) - location) / scale
         return np.where(y < 0, -np.inf, z), np.log(scale) + bent
 
-    def take(self, rows: slice) -> "LogLink":
-        """All rows have the same link."""
-        return self
-
     def _knee(self, location: np.ndarray, scale: np.ndarray) -> np.ndarray:
-        return location + np.minimum(self.knee_scales * scale, self.knee_limit)
+        knee = location + np.minimum(self.knee_scales * scale, self.knee_limit)
+        return np.minimum(knee, np.maximum(self.highest_knee, location + _LEAST_KNEE))
 
 
-class PartlyLinked(NamedTuple):
-    """A link for some of the rows; the others have none."""
+class RankLink(NamedTuple):
+    """t is about the normal score of y's rank among the training targets: straight between knots.
 
-    link: Link
-    linked: np.ndarray  # (rows,)
+    It gives every row the gaps and the heaps of those targets. Past the outer knots it goes on
+    straight.
+    """
+
+    targets: np.ndarray  # (knots,), rising
+    scores: np.ndarray
+
+    def latent(self, y: np.ndarray) -> np.ndarray:
+        """t."""
+        return _along(y, self.targets, self.scores)[0]
+
+    def target(self, t: np.ndarray) -> np.ndarray:
+        """The inverse of `latent`."""
+        return _along(t, self.scores, self.targets)[0]
+
+    def log_slope(self, y: np.ndarray) -> np.ndarray:
+        """log(dy / dt)."""
+        return -np.log(_along(y, self.targets, self.scores)[1])
 
     def from_error(self, z: np.ndarray, location: np.ndarray, scale: np.ndarray) -> np.ndarray:
         """The target at a standardised error."""
-        through = self.link.from_error(z, *self._harmless(location, scale))
-        return np.where(self.linked, through, location + scale * z)
+        return self.target(location + scale * z)
 
     def to_error(
         self, y: np.ndarray, location: np.ndarray, scale: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         """The error at y, and log(dy / derror)."""
-        z, log_stretch = self.link.to_error(y, *self._harmless(location, scale))
-        plain = (y - location) / scale
-        return np.where(self.linked, z, plain), np.where(self.linked, log_stretch, np.log(scale))
+        t, slope = _along(y, self.targets, self.scores)
+        return (t - location) / scale, np.log(scale / slope)
 
-    def take(self, rows: slice) -> "PartlyLinked":
-        """The link of some of the rows."""
-        return PartlyLinked(self.link.take(rows), self.linked[rows])
 
-    def _harmless(self, location: np.ndarray, scale: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The other rows' figures are in the target's units, and could overflow in the link."""
-        return np.where(self.linked, location, 0), np.where(self.linked, scale, 1)
+def _along(at: np.ndarray, knots: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A broken line's values, and its slopes."""
+    piece = np.searchsorted(knots[1:-1], at)
+    slope = (np.diff(values) / np.diff(knots))[piece]
+    return values[piece] + slope * (at - knots[piece]), slope

@@ -1,6 +1,7 @@
-"""One target's distribution for each row: a shape of errors, moved, scaled and perhaps linked."""
+"""One target's distribution for each row: a shape of errors, moved, scaled, linked and closed."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -8,8 +9,11 @@ import numpy as np
 
 from jaxregress.core import sizes
 from jaxregress.predictive.latent import Link
-from jaxregress.predictive.links import PartlyLinked
 from jaxregress.predictive.shapes import CHUNK_ROWS, Shape
+from jaxregress.predictive.support import Support
+
+_LOG_STRAY_CHANCE = -14.0  # about a millionth: of a value that only an inference has ruled out
+_LEAST_MASS = 1e-300
 
 
 class MeanAndVariance(NamedTuple):
@@ -21,71 +25,157 @@ class MeanAndVariance(NamedTuple):
 
 @dataclass(frozen=True)
 class Marginal:
-    """t = location + scale * error, where t is y itself unless there is a link."""
+    """t = location + scale * error. The link takes t to the open scale of the support."""
 
     location: np.ndarray  # (rows,)
     scale: np.ndarray
     epistemic_share: np.ndarray  # of the variance
     shape: Shape
     link: Link | None
+    support: Support = field(default_factory=Support)
 
-    def followed_by(self, later: "Marginal") -> "Marginal":
-        """These rows, which have a link, and then others that have none."""
-        assert self.link is not None and later.link is None
-        components = len(self.shape.family.means)
-        weights = [
-            np.broadcast_to(m.shape.row_weights, (len(m.scale), components)) for m in (self, later)
-        ]
-        return Marginal(
-            location=np.r_[self.location, later.location],
-            scale=np.r_[self.scale, later.scale],
-            epistemic_share=np.r_[self.epistemic_share, later.epistemic_share],
-            shape=Shape(self.shape.family, np.concatenate(weights)),
-            link=PartlyLinked(
-                self.link, np.arange(len(self.scale) + len(later.scale)) < len(self.scale)
-            ),
+    def __len__(self) -> int:
+        return len(self.location)
+
+    def take(self, rows: slice | np.ndarray) -> "Marginal":
+        """Some of the rows."""
+        return replace(
+            self,
+            location=self.location[rows],
+            scale=self.scale[rows],
+            epistemic_share=self.epistemic_share[rows],
+            shape=self.shape.take(rows),
         )
 
     def log_prob(self, y: np.ndarray) -> np.ndarray:
-        """The log-density at y, whose last axis is the rows."""
-        z, log_stretch = self._to_error(y)
-        return np.where(z == -np.inf, z, self.shape.log_density(z) - log_stretch)
+        """The log-probability of a pile or a step, else the log-density. The last axis is rows."""
+        support = self.support
+        if support.is_plain:
+            return self._log_density(y)
+        nearest = np.clip(support.rounded(y), support.low.value, support.high.value)
+        low, high = support.cells(nearest)
+        result = 0.0 if support.step else self._log_density(low) - support.log_squeeze(nearest)
+        if support.is_discrete:
+            mass = self.shape.mass(self._to_error(low)[0], self._to_error(high)[0])
+            result = np.where(high > low, np.log(np.maximum(mass, _LEAST_MASS)), result)
+        for strays, inferred in support.strays(y):
+            result = np.where(strays, result + _LOG_STRAY_CHANCE if inferred else -np.inf, result)
+        return np.where(np.isnan(y), np.nan, result)
 
     def cdf(self, y: np.ndarray) -> np.ndarray:
         """The probability of y or less."""
-        z, _ = self._to_error(y)
-        return self.shape.cdf(z)
+        support = self.support
+        if support.is_plain:
+            return self.shape.cdf(self._to_error(y)[0])
+        y = support.floored(y)
+        below = self.shape.cdf(self._to_error(support.cells(y).high)[0])
+        too_low = y <= support.low.value if support.low.margin else y < support.low.value
+        return np.where(too_low, 0.0, np.where(y >= support.high.value, 1.0, below))
+
+    def chance_of(self, y: np.ndarray) -> np.ndarray:
+        """The probability of exactly y: 0, but for a pile or a step."""
+        low, high = self.support.cells(y)
+        return np.where(high > low, np.exp(self.log_prob(y)), 0.0)
 
     def quantile(self, q: np.ndarray) -> np.ndarray:
-        """The inverse of `cdf`."""
-        return self._from_error(self.shape.quantile(q))
+        """The least value whose `cdf` reaches q."""
+        return self.at_error(self.shape.quantile(q))
 
     def sample(self, n: int, rng: np.random.Generator) -> np.ndarray:
         """Draws, (n, rows)."""
-        return self._from_error(self.shape.sample((n, len(self.location)), rng))
+        return self.at_error(self.shape.sample((n, len(self)), rng))
+
+    def at_error(self, z: np.ndarray) -> np.ndarray:
+        """The target at a standardised error."""
+        opened = self._from_error(z)
+        return opened if self.support.is_plain else self.support.close(opened)
 
     @cached_property
     def moments(self) -> MeanAndVariance:
-        """In closed form or, through a link, by quadrature."""
-        if self.link is None:
+        """In closed form or, through a link or a support, by quadrature."""
+        if self.link is None and self.support.is_plain:
             mean = self.location + self.scale * self.shape.mean
             return MeanAndVariance(mean, self.scale**2 * self.shape.variance)
-        mean, variance = np.empty((2, len(self.location)))
-        nodes = self.shape.family.nodes[:, None]
-        for rows in sizes.chunks(len(mean), CHUNK_ROWS):
-            masses = self.shape.take(rows).node_masses
-            y = self.link.take(rows).from_error(nodes, self.location[rows], self.scale[rows]).T
-            mean[rows] = np.vecdot(y, masses)
-            variance[rows] = np.vecdot((y - mean[rows, None]) ** 2, masses)
-        return MeanAndVariance(mean, variance)
+        parts = [self.take(rows)._integrated() for rows in sizes.chunks(len(self), CHUNK_ROWS)]
+        return MeanAndVariance(*np.concatenate(parts, axis=1))
+
+    def _integrated(self) -> MeanAndVariance:
+        masses = self.shape.node_masses
+        y = self.support.unrounded(self._from_error(self.shape.family.nodes[:, None]).T)
+        within: np.ndarray | float = 0.0
+        if self.support.step:
+            y, within = self.support.rounded_on_average(y, np.gradient(y, axis=1))
+        mean = np.vecdot(y, masses)
+        variance = np.vecdot((y - mean[:, None]) ** 2 + within, masses)
+        return MeanAndVariance(
+            np.clip(mean, self.support.low.value, self.support.high.value), variance
+        )
+
+    def _log_density(self, opened: np.ndarray) -> np.ndarray:
+        z, log_stretch = self._to_error(opened)
+        return np.where(z == -np.inf, z, self.shape.log_density(z) - log_stretch)
 
     def _from_error(self, z: np.ndarray) -> np.ndarray:
         if self.link is None:
             return self.location + self.scale * z
         return self.link.from_error(z, self.location, self.scale)
 
-    def _to_error(self, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The error at y, and log(dy / derror)."""
+    def _to_error(self, opened: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The error at a point of the open scale, and log(dopened / derror)."""
         if self.link is None:
-            return (y - self.location) / self.scale, np.log(self.scale)
-        return self.link.to_error(y, self.location, self.scale)
+            return (opened - self.location) / self.scale, np.log(self.scale)
+        return self.link.to_error(opened, self.location, self.scale)
+
+
+@dataclass(frozen=True)
+class Joined:
+    """Rows of several forms, as from a stream in which a bound gave way, as one `Marginal`."""
+
+    parts: tuple[Marginal, ...]
+    owners: np.ndarray  # (rows,): the part that has each row. A part's rows keep their order
+
+    @classmethod
+    def of(cls, parts: list[Marginal]) -> "Marginal | Joined":
+        """The rows of all the parts, in order."""
+        owners = np.repeat(np.arange(len(parts)), [len(part) for part in parts])
+        return parts[0] if len(parts) == 1 else cls(tuple(parts), owners)
+
+    def __len__(self) -> int:
+        return len(self.owners)
+
+    @property
+    def epistemic_share(self) -> np.ndarray:
+        return self._gathered([part.epistemic_share for part in self.parts])
+
+    @property
+    def moments(self) -> MeanAndVariance:
+        return MeanAndVariance(*self._gathered([np.array(part.moments) for part in self.parts]))
+
+    def take(self, rows: slice | np.ndarray) -> "Joined":
+        owners = self.owners[rows]
+        numbers = self._gathered([np.arange(len(part)) for part in self.parts])[rows]
+        parts = (part.take(numbers[owners == at]) for at, part in enumerate(self.parts))
+        return Joined(tuple(parts), owners)
+
+    def log_prob(self, y: np.ndarray) -> np.ndarray:
+        return self._each(Marginal.log_prob, y)
+
+    def cdf(self, y: np.ndarray) -> np.ndarray:
+        return self._each(Marginal.cdf, y)
+
+    def chance_of(self, y: np.ndarray) -> np.ndarray:
+        return self._each(Marginal.chance_of, y)
+
+    def quantile(self, q: np.ndarray) -> np.ndarray:
+        return self._each(Marginal.quantile, q)
+
+    def sample(self, n: int, rng: np.random.Generator) -> np.ndarray:
+        return self._gathered([part.sample(n, rng) for part in self.parts])
+
+    def _each(self, method: Callable[..., np.ndarray], values: np.ndarray) -> np.ndarray:
+        values = values + np.zeros(len(self))
+        own = (values[..., self.owners == at] for at in range(len(self.parts)))
+        return self._gathered(list(map(method, self.parts, own)))
+
+    def _gathered(self, results: list[np.ndarray]) -> np.ndarray:
+        return np.concatenate(results, axis=-1)[..., self.owners.argsort(kind="stable").argsort()]

@@ -6,6 +6,7 @@ import numpy as np
 from scipy import special
 
 from jaxregress.core import xp_numpy
+from jaxregress.predictive.cells import Cells
 from jaxregress.predictive.shapes import Family, Shape
 
 # Components of mean 0, whose mixtures run from the Gaussian to very heavy tails.
@@ -31,6 +32,7 @@ _DF_RANGE = 3, 8
 _EM_STEPS = 100
 _EVEN_START = 0.2  # of the first weights, spread evenly: EM never revives a weight of 0
 _LEAST_WEIGHT = 1e-12
+_LEAST_WIDTH = 1e-6  # a narrower cell counts as a point
 _MAX_ERROR = 300  # at which the widest component still has some density
 
 
@@ -47,13 +49,24 @@ def standard_family() -> Family:
     return Family.of(means, sds, NODES)
 
 
-def fit_shape(z: np.ndarray, weights: np.ndarray) -> Shape:
-    """The shape of these standardised errors, whose weights sum to their effective number.
+def likelihoods(errors: Cells) -> np.ndarray:
+    """Each component's density at each standardised error, or its mass in the error's cell."""
+    family = standard_family()
+    low = np.clip(errors.low, -np.inf, _MAX_ERROR)
+    high = np.clip(errors.high, -_MAX_ERROR, np.inf)
+    each = np.exp(family.log_components(xp_numpy, np.clip(low, -_MAX_ERROR, None)))
+    wide = high > low + _LEAST_WIDTH
+    wide &= errors.high > errors.low
+    each[wide] = family.masses(low[wide], high[wide])
+    return each
+
+
+def fit_shape(densities: np.ndarray, weights: np.ndarray) -> Shape:
+    """The shape of errors with these `likelihoods`, whose weights sum to their effective number.
 
     The narrow components and a weaker pull are allowed only if they help on unseen errors.
     """
     family, prior, _ = student_t(np.clip(weights.sum() / _ROWS_PER_DF, *_DF_RANGE))
-    densities = np.exp(family.log_components(xp_numpy, np.clip(z, -_MAX_ERROR, _MAX_ERROR)))
     smooth = _Candidate(densities * (family.sds > NARROW_SD), PRIOR_ROWS * prior)
     sharp = _Candidate(densities, SHARP_PRIOR_ROWS * prior)
     gain = _unseen_score(sharp, weights) - _unseen_score(smooth, weights)

@@ -40,6 +40,12 @@ class Family(NamedTuple):
         standard = (z[..., None] - self.means) / self.sds
         return -0.5 * standard**2 - xp.log(self.sds * math.sqrt(2 * math.pi))
 
+    def masses(self, low: np.ndarray, high: np.ndarray) -> np.ndarray:
+        """Each component's probability between two errors, without cancelling in either tail."""
+        start, end = ((z[..., None] - self.means) / self.sds for z in (low, high))
+        side = np.where(start > 0, -1, 1)
+        return abs(special.ndtr(side * end) - special.ndtr(side * start))
+
 
 class Shape(NamedTuple):
     """A mixture, or one for each row. The rows are then the last axis of any values."""
@@ -85,7 +91,7 @@ class Shape(NamedTuple):
         """Probabilities on the grid, for expectations of smooth functions."""
         return self.row_weights @ self.family.node_masses
 
-    def take(self, rows: slice) -> "Shape":
+    def take(self, rows: slice | np.ndarray) -> "Shape":
         """The shape of some of the rows."""
         if self.kinds is not None:
             return self._replace(kinds=self.kinds[rows])
@@ -104,6 +110,10 @@ class Shape(NamedTuple):
         """The probability of each error or less."""
         each = special.ndtr((z[..., None] - self.family.means) / self.family.sds)
         return np.minimum(np.vecdot(each, self.row_weights), 1)
+
+    def mass(self, low: np.ndarray, high: np.ndarray) -> np.ndarray:
+        """The probability between two errors."""
+        return np.vecdot(self.family.masses(low, high), self.row_weights)
 
     def quantile(self, q: np.ndarray) -> np.ndarray:
         """The inverse of `cdf`: bisect over the grid, then polish by Newton's method."""

@@ -11,7 +11,7 @@ from jaxregress.tabular.regressor import Regressor
 
 
 class HeteroscedasticRegressor(Regressor, RegressorMixin, BaseEstimator):
-    """An ensemble of beta-NLL nets, stopped and calibrated on held-out rows.
+    """Beta-NLL nets and a kernel head, stopped, blended and calibrated on held-out rows.
 
     `X` is an array or a data frame of numbers, text categories, booleans and dates, with missing
     values or without. Rows whose target is NaN are left out. Each target gets its own ensemble.
@@ -22,7 +22,8 @@ class HeteroscedasticRegressor(Regressor, RegressorMixin, BaseEstimator):
         beta: The beta of the beta-NLL.
         likelihood: "student_t" keeps outliers from pulling the mean.
         target_transform: "log" learns log(y + offset), and never predicts below 0. "auto" tries
-            that on positive, skewed targets, and keeps it if the held-out rows prefer it.
+            that on positive, skewed targets, and their ranks if they have several modes; it keeps
+            what the held-out rows prefer.
         cv: The held-out rows: "random", "blocks" (contiguous, for rows in time order), a number of
             folds, a scikit-learn splitter, or pairs of row numbers. By default blocks if the rows
             are in date order or neighbours have alike errors, and otherwise random.
@@ -31,10 +32,15 @@ class HeteroscedasticRegressor(Regressor, RegressorMixin, BaseEstimator):
         time: The column that tells an adapted model how far ahead each row is. "auto" takes a
             column of dates if it orders the training rows. One that you name may hold numbers, and
             orders them itself. With None, the size of recent updates tells.
+        bounds: `(low, high)` for every target, where None is no bound on that side; or None for
+            none at all. "auto" finds them in the data, and they give way if later rows cross them.
+        discrete: True for whole numbers. "auto" finds whole numbers, coarse steps, and piles of
+            rows at one value. With False there are none, and `log_prob` is always a density.
 
     Attributes:
         held_out_: For each target, a dict of its scores on the held-out rows (rows, rmse, nll, and
             the coverage and width of 90% intervals), and how those were chosen (folds).
+        support_: For each target, the values that it can take, in words.
         notes_: A dict for your own plain values, which `save` keeps.
 
     Example:

@@ -5,7 +5,7 @@ import io
 import threading
 import warnings
 from collections.abc import Iterable, Sequence
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any, Literal, Self
 from weakref import WeakKeyDictionary
 
@@ -14,11 +14,11 @@ import numpy as np
 from jaxregress._runtime.files import PathLike
 from jaxregress.core import adaptive, checks
 from jaxregress.predictive.distribution import PredictiveDistribution, caution
-from jaxregress.predictive.marginal import Marginal
+from jaxregress.predictive.marginal import Joined, Marginal
 from jaxregress.tables import frames
 from jaxregress.tables.table import Table
 from jaxregress.tabular import storage
-from jaxregress.tabular.model import service
+from jaxregress.tabular.model import service, strays
 from jaxregress.tabular.model.adaptation import Labelled
 from jaxregress.tabular.model.fitted import Model
 from jaxregress.tabular.model.service import Unfamiliar
@@ -50,6 +50,8 @@ class Regressor:
         random_state: Any = 0,
         progress: bool | None = None,
         time: str | int | None = "auto",
+        bounds: Literal["auto"] | tuple[float | None, float | None] | None = "auto",
+        discrete: Literal["auto"] | bool = "auto",
     ) -> None:
         self.hidden = hidden
         self.steps = steps
@@ -60,6 +62,8 @@ class Regressor:
         self.random_state = random_state
         self.progress = progress
         self.time = time
+        self.bounds = bounds
+        self.discrete = discrete
 
     def fit(
         self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, mesh: Any = None
@@ -248,6 +252,14 @@ class Regressor:
         return tuple(target.held_out._asdict() for target in self._fitted().targets)
 
     @property
+    def support_(self) -> tuple[str, ...]:
+        """For each target, the values that it can take, as in "whole numbers from 0"."""
+        scales = (
+            strays.scale_after(t.ensemble, t.adaptation.strays) for t in self._fitted().targets
+        )
+        return tuple(scale.support.describe() for scale in scales)
+
+    @property
     def target_names_(self) -> tuple[str, ...]:
         """The targets' names, in the order of the predictions' columns."""
         return tuple(target.meaning.name for target in self._fitted().targets)
@@ -289,7 +301,10 @@ class Regressor:
     def _contents(self) -> Contents:
         """All that a file holds, but for the user's notes."""
         model = self._fitted()
-        parameters = self._parameters() | {"hidden": tuple(self.hidden)}
+        parameters = self._parameters() | {
+            "hidden": tuple(self.hidden),
+            "bounds": _checked_bounds(self.bounds),
+        }
         for name in ("cv", "random_state"):
             if not isinstance(parameters[name], str | Integral):
                 parameters[name] = None
@@ -315,6 +330,24 @@ class Regressor:
         checks.non_negative("beta", float(self.beta))
         checks.one_of("likelihood", self.likelihood, ("gaussian", "student_t"))
         checks.one_of("target_transform", self.target_transform, ("auto", "log", None))
+        checks.one_of("discrete", self.discrete, ("auto", True, False))
+        _checked_bounds(self.bounds)
+
+
+def _checked_bounds(bounds: Any) -> Any:
+    """ "auto", None, or a pair in which None stands for no bound."""
+    if bounds is None or (isinstance(bounds, str) and bounds == "auto"):
+        return bounds
+    if np.shape(bounds) == (2,) and all(isinstance(end, Real | None) for end in bounds):
+        low, high = (
+            none if end is None else float(end)
+            for end, none in zip(bounds, (-np.inf, np.inf), strict=True)
+        )
+        if low < high:
+            return tuple(end if np.isfinite(end) else None for end in (low, high))
+    raise ValueError(
+        f'bounds must be "auto", None, or (low, high) with low below high; got {bounds!r}'
+    )
 
 
 def _with_delay(model: Model, delay: int | None) -> Model:
@@ -330,7 +363,7 @@ def _horizons(horizon: Any, rows: int) -> np.ndarray:
     return np.full(rows, horizons)
 
 
-def _distribution(model: Model, marginals: Iterable[Marginal]) -> PredictiveDistribution:
+def _distribution(model: Model, marginals: Iterable[Marginal | Joined]) -> PredictiveDistribution:
     names = tuple(target.meaning.name for target in model.targets)
     return PredictiveDistribution(tuple(marginals), model.flat, names, model.calibration_rows)
 

@@ -16,6 +16,7 @@ def scorer(
     mean = distribution.mean
     log_prob = distribution.log_prob(y)
     lower, upper = distribution.interval(coverage)
+    covered = distribution.covered(y, coverage)
 
     def score(weights: Any = 1.0) -> dict[str, Any]:
         weights = ~np.isnan(y) * np.asarray(weights, float)
@@ -23,7 +24,7 @@ def scorer(
             "rows": int(np.count_nonzero(weights)),
             "rmse": float(metrics.rmse(mean, y, weights=weights)),
             "nll": float(-metrics.average(log_prob, weights)),
-            "coverage": float(metrics.coverage(lower, upper, y, weights=weights)),
+            "coverage": float(metrics.average(covered, weights)),
             "width": float(metrics.interval_width(lower, upper, weights=weights)),
         }
 

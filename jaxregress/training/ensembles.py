@@ -8,9 +8,10 @@ import numpy as np
 
 from jaxregress.predictive import calibration
 from jaxregress.predictive.calibration import Calibration
+from jaxregress.predictive.cells import Cells
 from jaxregress.predictive.distribution import PredictiveDistribution
 from jaxregress.predictive.marginal import Marginal
-from jaxregress.predictive.shape_fitting import fit_shape
+from jaxregress.predictive.shape_fitting import fit_shape, likelihoods
 from jaxregress.predictive.shapes import Shape
 from jaxregress.training.rows import Rows
 from jaxregress.training.runs import Run
@@ -102,7 +103,8 @@ def _fit(
     of_these = calibration.calibrate(*held_out, weights)
     of_all = calibration.for_ensemble(of_these, *held_out, members)
     errors = y[rows] - means[:, rows].mean(axis=0)
-    shape = fit_shape(errors / np.sqrt(sum(of_these.variances(*held_out[1:]))), weights)
+    z = errors / np.sqrt(sum(of_these.variances(*held_out[1:])))
+    shape = fit_shape(likelihoods(Cells(z, z)), weights)
     return _Output(of_all.scaled(calibration.optimism(weights.sum())), shape)
 
 

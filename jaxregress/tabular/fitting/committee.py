@@ -13,6 +13,7 @@ from jax.sharding import Mesh
 from jaxregress._runtime.devices import for_jobs, map_jobs, on_each
 from jaxregress.core import sizes, xp_numpy
 from jaxregress.predictive import calibration
+from jaxregress.predictive.cells import Cells
 from jaxregress.tabular.fitting import trainable
 from jaxregress.tabular.fitting.trainable import Fixed, Hyperparameters, Style
 from jaxregress.tabular.model.network import Net
@@ -51,11 +52,19 @@ class Options(NamedTuple):
     advance: Callable[[], None]
 
 
+class Scaled(NamedTuple):
+    """The targets on one scale."""
+
+    target: TargetScale
+    cells: Cells  # standardised
+    values: np.ndarray  # one in each cell, which the nets learn
+
+
 class Committee(NamedTuple):
     """Nets that each left out one fold, and their predictions for those rows."""
 
     style: Style
-    target: TargetScale
+    scaled: Scaled
     nets: list[Net]
     rows: np.ndarray  # the held-out rows, in order
     mean: np.ndarray  # on the standardised scale
@@ -132,15 +141,16 @@ class Trainer:
         return Trainer(x, self.y, self.weights, len(self._range[0]), self.options, self._rng)
 
     def train(
-        self, style: Style, target: TargetScale, splits: list[Split], rival: Committee | None = None
+        self, style: Style, scaled: Scaled, splits: list[Split], rival: Committee | None = None
     ) -> Committee:
         """The committee as it stood at its best stage. It gives up if far behind `rival`."""
         held_out = np.concatenate([split.held_out for split in splits])
         order = held_out.argsort(kind="stable")
         rows = held_out[order]
         weights = self.weights[rows]
-        standard = np.clip(target.standardise(self.y), -_MAX_TARGET, _MAX_TARGET)
-        stretch = np.average(target.log_stretch(self.y[rows]), weights=weights)
+        standard = np.clip(scaled.values, -_MAX_TARGET, _MAX_TARGET)
+        opened = scaled.target.support.middles(self.y[rows])
+        stretch = np.average(scaled.target.log_stretch(opened), weights=weights)
         losses: list[float] = []
         for stage in self._stages(style, standard, splits):
             mean = stage.mean[order]
@@ -148,7 +158,7 @@ class Trainer:
             score = calibration.rescaled_loss(standard[rows] - mean, log_var, weights)
             losses.append(float(score.loss + stretch))
             if losses[-1] == min(losses):
-                best = Committee(style, target, stage.nets, rows, mean, log_var, losses)
+                best = Committee(style, scaled, stage.nets, rows, mean, log_var, losses)
             self.options.advance()
             if stalled(losses, score.factor > 1) or hopeless(losses, stage.done, rival):
                 break

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from jaxregress.predictive import calibration
+from jaxregress.predictive.cells import DF
 from jaxregress.predictive.shape_fitting import student_t
 from jaxregress.tables.table import Table
 from jaxregress.tabular.fitting import levels
@@ -70,7 +70,7 @@ def learn(encoder: Encoder, members: Members, rows: Training, rng: np.random.Gen
     new = [_new_level(encoder, unit, predict, rows, size, rng) for unit in categories]
     edges = _edges(encoder, predict, rows, importances)
     # Nets give even an idle column some importance. A trend no stronger is not followed far.
-    by_chance = CHANCE_ROWS * members.calibration.level / len(rows.x)
+    by_chance = CHANCE_ROWS * members.level / len(rows.x)
     edges = edges._replace(slopes=edges.slopes * importances / (importances + by_chance))
     return Doubt(
         unknown=np.r_[importances, [variance for variance, _ in new]],
@@ -80,7 +80,7 @@ def learn(encoder: Encoder, members: Members, rows: Training, rng: np.random.Gen
         allowed=ALLOWED,
         drift=_drift(encoder, edges, len(rows.x)),
         most_logged=MOST_LOGGED,
-        shape_weights=student_t(calibration.DF).weights,
+        shape_weights=student_t(DF).weights,
     )
 
 
@@ -106,7 +106,7 @@ def _new_level(
     x = rows.x[rng.choice(len(codes), size, p=chances / chances.sum())]
     moved = np.mean((predict(encoder.as_new(x, [unit])) - predict(x)) ** 2)
     df = max(count - 1, 1)
-    tails = max(special.stdtrit(df, _LEVEL) / special.stdtrit(calibration.DF, _LEVEL), 1) ** 2
+    tails = max(special.stdtrit(df, _LEVEL) / special.stdtrit(DF, _LEVEL), 1) ** 2
     # Where the folds held whole levels out, the calibration has met new ones already.
     unmet = levels.shared_between_folds(codes[known], rows.folds[known])
     return float(unmet * moved * (count + 1) / df * tails), bool(1 - known.mean() < USUAL_NEW)

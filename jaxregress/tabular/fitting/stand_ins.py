@@ -9,13 +9,12 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxregress.tabular.fitting import assembly, inputs, levels
-from jaxregress.tabular.fitting.committee import Trainer
+from jaxregress.tabular.fitting.committee import Scaled, Trainer
 from jaxregress.tabular.fitting.doubts import Training
 from jaxregress.tabular.fitting.folds import random_folds
 from jaxregress.tabular.fitting.trainable import Style
 from jaxregress.tabular.model.encoding import Encoder
 from jaxregress.tabular.model.ensemble import StandIn
-from jaxregress.tabular.model.targets import TargetScale
 
 MOST_STAND_INS = 2  # each takes about as long as the main nets did
 LEAST_LEVELS = 10  # fewer cannot both train and calibrate nets
@@ -67,14 +66,14 @@ def train(
     trainer: Trainer,
     grouping: Grouping,
     styles: list[Style],
-    target: TargetScale,
+    scaled: Scaled,
     rng: np.random.Generator,
 ) -> StandIn:
     """Two committees, on inputs of the main nets' width, so that they share their compilation."""
     blind = trainer.on(encoder.as_new(trainer.x, grouping.units))
     folds = random_folds(len(trainer.y), rng, grouping.groups)
     pair = [
-        blind.train(style, target, splits)
+        blind.train(style, scaled, splits)
         for style, splits in zip(styles, folds.partitions, strict=True)
     ]
     return StandIn(grouping.units, assembly.calibrated(blind, folds, pair).members)

@@ -14,7 +14,7 @@ from jaxregress._runtime.threads import one_blas_thread
 from jaxregress.tables import frames
 from jaxregress.tables.names import level
 from jaxregress.tables.table import Meaning, Table
-from jaxregress.tabular.fitting import clocks, folds, order, selection
+from jaxregress.tabular.fitting import clocks, folds, order, selection, supports
 from jaxregress.tabular.fitting.committee import MAX_SEED, Options
 from jaxregress.tabular.model import adaptation
 from jaxregress.tabular.model.adaptation import Labelled
@@ -39,6 +39,8 @@ def fit_model(
     random_state: Any,
     progress: bool | None,
     time: Any,
+    bounds: Any,
+    discrete: Any,
 ) -> Model:
     """Takes the arguments of the estimator's `fit`, and then its parameters."""
     frames.check_aligned(X, y=y, sample_weight=sample_weight, groups=groups)
@@ -55,6 +57,11 @@ def fit_model(
         table = _without_ranks(table, targets, usable)
     plan = folds.planner(cv, X, y, _checked_groups(groups, table.rows))
     seed = _seed(random_state)
+
+    found = [
+        supports.find(name, column[kept], bounds, discrete)
+        for name, column, kept in zip(targets.schema.names, targets.columns, usable, strict=True)
+    ]
 
     startup.note_jax_started()
     fitted = []
@@ -73,12 +80,14 @@ def fit_model(
             mesh=mesh,
             advance=advance,
         )
-        for meaning, column, kept in zip(
-            targets.schema.columns, targets.columns, usable, strict=True
+        for meaning, column, kept, support in zip(
+            targets.schema.columns, targets.columns, usable, found, strict=True
         ):
             rng = np.random.default_rng(seed)
             data = Labelled(table, column, weights).take(slice(None) if kept.all() else kept)
-            ensemble, held_out = selection.fit_ensemble(data, plan(kept, rng), options, rng)
+            ensemble, held_out = selection.fit_ensemble(
+                data, support, plan(kept, rng), options, rng
+            )
             latest = clock and clock.trained
             fitted.append(Target(meaning, ensemble, adaptation.start(ensemble), held_out, latest))
     used = set().union(*(target.ensemble.encoder.positions() for target in fitted))

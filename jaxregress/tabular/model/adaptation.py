@@ -1,7 +1,6 @@
 """Correct a frozen ensemble as new targets arrive, with the adaptive head on its features."""
 
 from collections.abc import Callable, Iterator
-from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,11 +9,12 @@ from jaxregress._runtime import startup
 from jaxregress.core import adaptive, xp_numpy
 from jaxregress.core.adaptive import Observations
 from jaxregress.core.adaptive.state import BANK, CONSTANTS, Bank, Constants, blank_rows, map_arrays
-from jaxregress.predictive.marginal import Marginal
+from jaxregress.predictive.marginal import Joined, Marginal
 from jaxregress.tables.table import Table
-from jaxregress.tabular.model import correction, crossing, tracking
+from jaxregress.tabular.model import correction, crossing, strays, tracking
 from jaxregress.tabular.model.ensemble import Ensemble, Frozen
-from jaxregress.tabular.model.tracking import Adaptation, Tracked
+from jaxregress.tabular.model.strays import Kind
+from jaxregress.tabular.model.tracking import Adaptation, Strays, Tracked
 
 # The head's filters, with priors for errors of about the noise's size. The first never corrects.
 CORRECTING_BANK = BANK._replace(prior=(0.0, 0.3, 1.0, 1.0, 1.0, 1.0, 3.0, 3.0, 30.0, 100.0))
@@ -70,35 +70,38 @@ def update(ensemble: Ensemble, state: Adaptation, data: Labelled) -> Adaptation:
     state = state._replace(
         head=head._replace(pace=adaptive.paced(xp_numpy, head.pace, len(data.y)))
     )
-    for part, negatives in _stretches(ensemble, state, data, all_due=True):
-        for _, rows in _observe(ensemble, state, part):
+    before = state.strays
+    due = np.where(np.isinf(before.ends), np.inf, np.minimum(before.ends, before.rows))
+    state = _with_strays(ensemble, state, before._replace(ends=due))
+    for part, after in strays.stretches(ensemble, state.strays, _taught(data), 0):
+        for _, rows in _observe(ensemble, state, data.take(part)):
             state, _ = _run(tracking.update, ensemble, state, rows)
-        state = _with_negatives(ensemble, state, negatives)
+        state = _with_strays(ensemble, state, after)
     return state
 
 
 def stream(
     ensemble: Ensemble, state: Adaptation, data: Labelled, delay: int
-) -> tuple[Adaptation, Marginal]:
+) -> tuple[Adaptation, Marginal | Joined]:
     """Predict each row, and learn its target `delay` rows later."""
     state = _with_queue(ensemble, state, delay)
     marginals = []
-    for part, negatives in _stretches(ensemble, state, data, all_due=False):
+    for part, after in strays.stretches(ensemble, state.strays, _taught(data), delay):
         parts = []
-        for frozen, rows in _observe(ensemble, state, part):
+        for frozen, rows in _observe(ensemble, state, data.take(part)):
             learnt_before = int(state.head.rows)
             state, backtest = _run(tracking.stream, ensemble, state, rows)
             parts.append(correction.replay(ensemble, state, frozen, backtest, learnt_before))
         marginals.append(correction.marginal(ensemble, state, parts))
-        state = _with_negatives(ensemble, state, negatives)
-    return state, reduce(Marginal.followed_by, marginals)
+        state = _with_strays(ensemble, state, after)
+    return state, Joined.of(marginals)
 
 
 def _unadapted(ensemble: Ensemble, bank: Bank, constants: Constants) -> Adaptation:
     """A head that takes the ensemble to be calibrated, on features of mean variance 1."""
     features = len(ensemble.projection.bias)
     head = adaptive.init(features, None, bank, constants)
-    precision = head.constants.t_scale / ensemble.members.calibration.level
+    precision = head.constants.t_scale / ensemble.members.level
     shares = np.r_[np.full(features, 1 / features), 1, 0]  # slopes, intercept and swing
     xp_numpy.add_diagonal(head.covariance, np.outer(head.bank.prior, shares) / precision)
     head.record[:, 0, 0] = ensemble.rules.head_start
@@ -108,7 +111,7 @@ def _unadapted(ensemble: Ensemble, bank: Bank, constants: Constants) -> Adaptati
         evidence=np.array(ensemble.rules.trusted_rows),
         watch=head.watch._replace(opening=head.watch.opening[:0]),
     )
-    return Adaptation(head, np.tile(ensemble.shape.weights, (len(head.record), 1)), ())
+    return Adaptation(head, np.tile(ensemble.shape.weights, (len(head.record), 1)), strays.none())
 
 
 def _with_queue(ensemble: Ensemble, state: Adaptation, delay: int) -> Adaptation:
@@ -120,38 +123,21 @@ def _with_queue(ensemble: Ensemble, state: Adaptation, delay: int) -> Adaptation
     return state._replace(head=state.head._replace(waiting=blank_rows(delay, features)))
 
 
-def _stretches(
-    ensemble: Ensemble, state: Adaptation, data: Labelled, *, all_due: bool
-) -> list[tuple[Labelled, tuple[float, ...]]]:
-    """The rows, cut where the log scale gives way; each part with the negative targets after it."""
-    if not ensemble.rules.crossings or crossing.has_crossed(ensemble, state.negatives):
-        return [(data, state.negatives)]
-    waiting = state.head.waiting
-    with np.errstate(over="ignore"):
-        queue = np.r_[ensemble.target.restore(waiting.targets), data.y]
-    queue[np.r_[waiting.copies, data.weights] <= 0] = np.nan
-    negatives, turn = crossing.find(
-        ensemble, state.negatives, queue[: None if all_due else len(data.y)]
-    )
-    if turn is None:
-        return [(data, negatives)]
-    cut = max(turn + 1 - state.head.delay * all_due, 0)
-    return [(data.take(slice(cut)), negatives), (data.take(slice(cut, None)), negatives)]
+def _taught(data: Labelled) -> np.ndarray:
+    return np.where(data.weights > 0, data.y, np.nan)
 
 
-def _with_negatives(
-    ensemble: Ensemble, state: Adaptation, negatives: tuple[float, ...]
-) -> Adaptation:
-    if crossing.has_crossed(ensemble, negatives) > crossing.has_crossed(ensemble, state.negatives):
+def _with_strays(ensemble: Ensemble, state: Adaptation, after: Strays) -> Adaptation:
+    if after.gone[Kind.LOG] > state.strays.gone[Kind.LOG]:
         fresh = reset(ensemble, state)
         state = fresh._replace(head=crossing.plain_head(ensemble, state.head, fresh.head))
-    return state._replace(negatives=negatives)
+    return state._replace(strays=after)
 
 
 def _forward(ensemble: Ensemble, state: Adaptation, table: Table, *, with_features: bool) -> Frozen:
     """The frozen prediction, on the scale on which the model adapts."""
     frozen = ensemble.forward(table, with_features=with_features)
-    if not crossing.has_crossed(ensemble, state.negatives):
+    if not state.strays.gone[Kind.LOG]:
         return frozen
     return frozen._replace(latent=crossing.plain_latent(ensemble, frozen.latent))
 
@@ -159,13 +145,22 @@ def _forward(ensemble: Ensemble, state: Adaptation, table: Table, *, with_featur
 def _observe(
     ensemble: Ensemble, state: Adaptation, data: Labelled
 ) -> Iterator[tuple[Frozen, Observations]]:
-    """Piece by piece: the frozen prediction, and the rows as the head takes them."""
-    scale = crossing.scale_after(ensemble, state.negatives)
+    """Piece by piece: the frozen prediction, and the rows as the head takes them.
+
+    A pile or a whole number stands for a cell. The head learns a value drawn from within it, so
+    that many equal targets do not pass for a lack of noise.
+    """
+    scale = strays.scale_after(ensemble, state.strays)
+    discrete = scale.support.is_discrete
+    draws = strays.draws(state.strays, _taught(data)) if discrete else None
     for rows in ensemble.pieces(len(data.y)):
         table, y, weights = data.take(rows)
         frozen = _forward(ensemble, state, table, with_features=True)
         precisions = correction.precisions(state.head, frozen.latent)
-        targets = scale.standardise(y)
+        cells = scale.cells(y)
+        targets = cells.low
+        if draws is not None:
+            targets = cells.filled(frozen.latent.mean, np.sqrt(frozen.latent.variance), draws[rows])
         yield (
             frozen,
             Observations(frozen.features, frozen.latent.mean, targets, precisions, weights),
@@ -189,4 +184,4 @@ def _run(
         from jaxregress.tabular.model import compiled  # it imports JAX
 
         tracked, result = compiled.scan_rows(step, tracked, fixed, rows)
-    return Adaptation(tracked.head, tracked.shape_weights, state.negatives), result
+    return Adaptation(tracked.head, tracked.shape_weights, state.strays), result

@@ -11,7 +11,8 @@ from jaxregress.core.head import Prediction
 from jaxregress.predictive.latent import Latent, rise
 from jaxregress.predictive.marginal import Marginal
 from jaxregress.predictive.shapes import Shape
-from jaxregress.tabular.model import crossing, doubt
+from jaxregress.predictive.tilts import tilted
+from jaxregress.tabular.model import doubt, strays
 from jaxregress.tabular.model.ensemble import Ensemble, Frozen
 from jaxregress.tabular.model.tracking import Adaptation, Backtest
 
@@ -37,7 +38,8 @@ def uncorrected(ensemble: Ensemble, frozen: Frozen) -> Corrected:
     widened = _widened(
         ensemble, frozen.latent, frozen.doubt_share, frozen.late, ensemble.target.convexity
     )
-    return Corrected(*widened, ensemble.shape.weights[None], np.zeros(len(frozen.late), np.intp))
+    kinds = np.zeros(len(frozen.late), np.intp)
+    return Corrected(*widened, *_shapes(frozen, ensemble.shape.weights[None], kinds))
 
 
 def ask(ensemble: Ensemble, state: Adaptation, frozen: Frozen, horizons: np.ndarray) -> Corrected:
@@ -55,7 +57,8 @@ def ask(ensemble: Ensemble, state: Adaptation, frozen: Frozen, horizons: np.ndar
     answer = tiles[0] if len(tiles) == 1 else Prediction(*np.concatenate(tiles, axis=1))
     rungs = adaptive.nearest_rung(head.constants, horizons)
     return Corrected(
-        *_corrected(ensemble, state, frozen, answer, horizons), state.shape_weights, rungs
+        *_corrected(ensemble, state, frozen, answer, horizons),
+        *_shapes(frozen, state.shape_weights, rungs),
     )
 
 
@@ -71,7 +74,7 @@ def replay(
         first = uncorrected(ensemble, frozen)
         latent = Latent(*np.where(adapted, latent, first.latent))
         share = np.where(adapted, share, first.doubt_share)
-    return Corrected(latent, share, backtest.shape_weights, np.arange(rows))
+    return Corrected(latent, share, *_shapes(frozen, backtest.shape_weights, np.arange(rows)))
 
 
 def marginal(ensemble: Ensemble, state: Adaptation, parts: list[Corrected]) -> Marginal:
@@ -88,7 +91,14 @@ def marginal(ensemble: Ensemble, state: Adaptation, parts: list[Corrected]) -> M
         doubt_bias = ensemble.doubt.shape_weights @ shape.family.means if ensemble.bias else 0.0
         bias = ensemble.bias + steps / _BLENDS * (doubt_bias - ensemble.bias)
     latent = Latent.join([part.latent for part in parts])
-    return crossing.scale_after(ensemble, state.negatives).marginal(latent, shape.compact(), bias)
+    return strays.scale_after(ensemble, state.strays).marginal(latent, shape.compact(), bias)
+
+
+def _shapes(frozen: Frozen, shapes: np.ndarray, kinds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """These shapes and kinds, or each row's own if the model tilts them."""
+    if frozen.tilts is None:
+        return shapes, kinds
+    return tilted(shapes[kinds], frozen.tilts), np.arange(len(kinds))
 
 
 def _corrected(
@@ -99,7 +109,7 @@ def _corrected(
     noise = state.head.constants.t_scale * answer.aleatoric_variance
     share = frozen.latent.epistemic / frozen.latent.variance
     latent = Latent(answer.mean, epistemic + share * noise, (1 - share) * noise)
-    if convexity := crossing.scale_after(ensemble, state.negatives).convexity:
+    if convexity := strays.scale_after(ensemble, state.strays).convexity:
         wider = np.maximum(latent.variance - frozen.latent.variance, 0)
         latent = latent.shifted(-ensemble.rules.mean_keeping * rise(wider, convexity))
     trend = (ensemble.doubt.drift * (horizons - 1)) ** 2

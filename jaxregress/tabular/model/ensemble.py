@@ -12,10 +12,12 @@ from jaxregress.core import Array, Namespace, sizes, xp_numpy
 from jaxregress.predictive.calibration import Calibration
 from jaxregress.predictive.latent import Latent
 from jaxregress.predictive.shapes import Shape
+from jaxregress.predictive.tilts import Tilt
 from jaxregress.tables.table import Table
 from jaxregress.tabular.model import doubt, network
 from jaxregress.tabular.model.doubt import Doubt
 from jaxregress.tabular.model.encoding import Encoded, Encoder
+from jaxregress.tabular.model.kernel import Blend, KernelHead
 from jaxregress.tabular.model.network import Dense, Net, Waves
 from jaxregress.tabular.model.targets import TargetScale
 from jaxregress.tabular.model.tracking import Rules
@@ -33,14 +35,22 @@ class Frozen(NamedTuple):
     features: np.ndarray  # (rows, features), for the adaptive head; no columns unless asked for
     doubt_share: np.ndarray  # (rows,): of the variance, for what training never saw
     late: np.ndarray  # (rows,): variance still to add for a trend, unless the model has adapted
+    tilts: np.ndarray | None  # (rows, components): of the shape's weights, if rows have their own
 
 
 @dataclass(frozen=True)
 class Members:
-    """Nets, with the calibration of their average."""
+    """Nets, with the calibration of their average; and a kernel head, if that improves on them."""
 
     nets: Net  # stacked on a leading axis
     calibration: Calibration
+    head: KernelHead | None = None
+    blend: Blend | None = None
+
+    @property
+    def level(self) -> float:
+        """A typical variance."""
+        return (self.blend or self.calibration).level
 
     def run(self, x: np.ndarray, projection: Dense | None = None) -> tuple[Latent, np.ndarray]:
         """The calibrated average for encoded rows, and any projection of their hidden layers.
@@ -57,7 +67,8 @@ class Members:
             tiles = map_on_cores(lambda rows: _run_tile(xp_numpy, *weights, x[rows]), chunks)
             means, log_vars, features = map(np.concatenate, zip(*tiles, strict=True))
         variances = self.calibration.variances(means.T, log_vars.T)
-        return Latent(means.mean(axis=1), *variances), features
+        latent = Latent(means.mean(axis=1), *variances)
+        return self.blend(latent, self.head(x)) if self.head and self.blend else latent, features
 
     @cached_property
     def _in_float64(self) -> Net:
@@ -80,6 +91,7 @@ class Ensemble:
     target: TargetScale
     members: Members
     shape: Shape  # of the errors
+    tilt: Tilt | None  # which gives each row its own shape
     bias: float  # the mean of that shape, if it is to be taken off
     lowest_mean: float
     highest_mean: float
@@ -96,6 +108,7 @@ class Ensemble:
         """The frozen prediction of some rows, with the doubt about those unlike training's."""
         rows = self.encoder.examine(table)
         latent, features = self.members.run(rows.x, self.projection if with_features else None)
+        tilts = self.tilt and self.tilt(tilt_inputs(rows.x, latent, self.members.level))
         moved: np.ndarray | float = 0.0
         if rows.beyond.any():
             latent, moved = self._from_the_edge(latent, rows)
@@ -108,7 +121,7 @@ class Ensemble:
         convexity = self.target.convexity
         more = doubt.bounded(self.doubt, more, convexity)
         latent = latent._replace(mean=mean).widened(more, convexity)
-        return Frozen(latent, features, np.maximum(1 - familiar / latent.variance, 0), late)
+        return Frozen(latent, features, np.maximum(1 - familiar / latent.variance, 0), late, tilts)
 
     def _from_the_edge(self, latent: Latent, rows: Encoded) -> tuple[Latent, np.ndarray]:
         """Past the training range, variances stay as they were at its edge.
@@ -139,6 +152,11 @@ class Ensemble:
                 unknown[new[:, None], units] = False
                 waiting[new] = False
         return Latent(mean, epistemic, aleatoric), rows._replace(unknown=unknown)
+
+
+def tilt_inputs(x: np.ndarray, latent: Latent, level: float) -> np.ndarray:
+    """What a row's shape may depend on: its inputs, its mean and its spread."""
+    return np.column_stack([x, latent.mean, np.log(latent.variance / level) / 2])
 
 
 def _run_tile(

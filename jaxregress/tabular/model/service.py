@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxregress.core import adaptive, xp_numpy
-from jaxregress.predictive.marginal import Marginal
+from jaxregress.predictive.marginal import Joined, Marginal
 from jaxregress.tables.table import Table
 from jaxregress.tabular.model import adaptation, clock, doubt
 from jaxregress.tabular.model.adaptation import Labelled
@@ -39,6 +39,7 @@ def update(model: Model, rows: list[Labelled]) -> Model:
     order = model.clock and model.clock.order(model.clock.times(rows[0].table))
     targets = []
     for target, data in zip(model.targets, rows, strict=True):
+        _check_support(target, data)
         data = data if order is None else data.take(order)
         targets.append(
             _adapted(
@@ -48,11 +49,12 @@ def update(model: Model, rows: list[Labelled]) -> Model:
     return model._replace(targets=tuple(targets))
 
 
-def stream(model: Model, rows: list[Labelled], delay: int) -> tuple[Model, list[Marginal]]:
+def stream(model: Model, rows: list[Labelled], delay: int) -> tuple[Model, list[Marginal | Joined]]:
     """The model after a stream, and what it predicted for each target along the way."""
     targets = []
     marginals = []
     for target, data in zip(model.targets, rows, strict=True):
+        _check_support(target, data)
         state, marginal = adaptation.stream(target.ensemble, target.adaptation, data, delay)
         targets.append(_adapted(model, target, state, data))
         marginals.append(marginal)
@@ -102,6 +104,16 @@ def unfamiliar(model: Model, table: Table) -> Unfamiliar:
     column = np.array(model.schema.names, object)[blamed]
     column[score < 1] = None
     return Unfamiliar(score, column)
+
+
+def _check_support(target: Target, data: Labelled) -> None:
+    support = target.ensemble.target.support
+    for outside, inferred in () if support.is_plain else support.strays(data.y):
+        if not inferred and len(rows := np.flatnonzero(outside & (data.weights > 0))):
+            raise ValueError(
+                f"{target.meaning.name} is {data.y[rows[0]]:g} in row {rows[0]}, but the model was "
+                f"told that it is {support.describe()}"
+            )
 
 
 def _default_horizons(model: Model, target: Target, table: Table) -> np.ndarray:

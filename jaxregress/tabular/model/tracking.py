@@ -9,13 +9,16 @@ from jaxregress.predictive.shapes import Shape
 
 
 class Rules(NamedTuple):
-    """How the head starts, and how the errors' shape follows the stream."""
+    """How the head starts, and how the errors' shape follows the stream, and what gives way."""
 
     trusted_rows: float  # the calibrated noise counts as much as this many rows
     head_start: float  # in log-likelihood, for the filter that never corrects anything
     shape_rate: float  # the share of the shape that one row replaces
     shape_return: float  # and of that, the share that goes back to the trained shape
-    crossings: int  # this many different negative targets end the log scale; 0 if none can
+    log_gives_way: bool  # to negative targets
+    stray_limit: float  # what was inferred gives way under this pressure of values that stray,
+    stray_memory: float  # of which each row leaves this share
+    highest_repeat: float  # a stray above this, or below 0, is taken for a code if it repeats
     mean_keeping: float  # the share of a rise in the mean, from the head's wider log, to take back
 
 
@@ -26,12 +29,28 @@ class Tracked(NamedTuple):
     shape_weights: Array  # (rungs, components): at each of the head's horizons
 
 
+class Strays(NamedTuple):
+    """The values that strayed from what was inferred. Arrays are indexed by `strays.Kind`."""
+
+    rows: int  # given since training
+    known: int  # of which this many had a target
+    pressure: Array
+    at: Array  # the row of the last stray,
+    values: Array  # and its value
+    ends: Array  # the number of rows at which it gives way; infinite until that is settled
+
+    @property
+    def gone(self) -> Array:
+        """What has given way."""
+        return self.ends <= self.rows
+
+
 class Adaptation(NamedTuple):
     """All that an ensemble has learnt since training: what is `Tracked`, and more."""
 
     head: adaptive.State
     shape_weights: Array
-    negatives: tuple[float, ...]  # the different targets below 0, while those could end a log scale
+    strays: Strays
 
 
 class Fixed(NamedTuple):

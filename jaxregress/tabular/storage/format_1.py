@@ -6,6 +6,7 @@ here are that release's, and must never follow today's.
 
 import math
 import re
+import sys
 from typing import Any
 
 import numpy as np
@@ -78,7 +79,8 @@ def family() -> Record:
 
 def link(offset: float | None) -> Record | None:
     """The log scale with this offset, if there is one."""
-    return None if offset is None else {"offset": offset, "knee_scales": 3.0, "knee_limit": 4.0}
+    knee = {"knee_scales": 3.0, "knee_limit": 4.0, "highest_knee": sys.float_info.max}
+    return None if offset is None else {"offset": offset} | knee
 
 
 def _untagged(value: Any) -> Any:
@@ -129,13 +131,25 @@ def _ensemble(old: Record, transform: str | None) -> Record:
             "centre": target["centre"],
             "scale": target["scale"],
             "link": link(target["offset"]),
+            "ranks": None,
+            "low": None,
+            "high": None,
+            "step": 0.0,
+            "step_inferred": False,
+            "piles": np.zeros(0),
+            "pile_widths": np.zeros(0),
+            "edges": np.zeros(0),
+            "moved_edges": np.zeros(0),
         },
         "members": {
             "nets": _nets(old["members"]),
             "calibration": old["calibration"] | {"floor": 1e-13},
+            "head": None,
+            "blend": None,
         },
         "family": family(),
         "shape_weights": old["shape"],
+        "tilt": None,
         "bias": old["bias"],
         "mean_limits": [limit if math.isfinite(limit) else None for limit in old["limits"]],
         "projection": {"kernel": old["basis"][:-1], "bias": old["basis"][-1]},
@@ -144,7 +158,10 @@ def _ensemble(old: Record, transform: str | None) -> Record:
             "head_start": 5.0,
             "shape_rate": 0.002,
             "shape_return": 0.02,
-            "crossings": 3 if target["offset"] is not None and transform == "auto" else 0,
+            "log_gives_way": target["offset"] is not None and transform == "auto",
+            "stray_limit": 2.5,
+            "stray_memory": 0.995,
+            "highest_repeat": 0.0,
             "mean_keeping": 0.0,
         },
         "doubt": _doubt(old["encoder"], old["shape"]),
@@ -231,4 +248,6 @@ def _adaptation(old: Record) -> Record:
         head["waiting_targets"], head["waiting_precisions"], head["waiting_copies"] = waiting.T[-3:]
     head["opening"] = head["opening"][:0]
     shape_weights = np.tile(old["shape"], (len(head["periods"]), 1))
-    return {"head": head, "shape_weights": shape_weights, "negatives": []}
+    strays = {"rows": 0, "known": 0, "pressure": np.zeros(4), "at": np.zeros(4)}
+    never = {"values": np.full(4, np.inf), "ends": np.full(4, np.inf)}
+    return {"head": head, "shape_weights": shape_weights, "strays": strays | never}

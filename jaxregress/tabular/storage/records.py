@@ -12,8 +12,10 @@ import numpy as np
 from jaxregress.core.adaptive import stored
 from jaxregress.core.migration import Record
 from jaxregress.predictive.calibration import Calibration
-from jaxregress.predictive.links import LogLink
+from jaxregress.predictive.links import LogLink, RankLink
 from jaxregress.predictive.shapes import Family, Shape
+from jaxregress.predictive.support import Bound, Support
+from jaxregress.predictive.tilts import Tilt
 from jaxregress.tables.table import Meaning, Schema
 from jaxregress.tabular.model import seen
 from jaxregress.tabular.model.categories import Category, Effects
@@ -22,9 +24,10 @@ from jaxregress.tabular.model.doubt import Doubt, Edges, Relations
 from jaxregress.tabular.model.encoding import Date, Encoder, Scaling
 from jaxregress.tabular.model.ensemble import Ensemble, Members, StandIn
 from jaxregress.tabular.model.fitted import HeldOut, Model, Target
+from jaxregress.tabular.model.kernel import Blend, Kernel, KernelHead
 from jaxregress.tabular.model.network import Dense, Net, Waves
 from jaxregress.tabular.model.targets import TargetScale
-from jaxregress.tabular.model.tracking import Adaptation, Rules
+from jaxregress.tabular.model.tracking import Adaptation, Rules, Strays
 
 
 class Commands(NamedTuple):
@@ -67,10 +70,20 @@ _EFFECTS = _Flat(Effects, "means sds")
 _FAMILY = _Flat(Family.of, "means sds nodes")
 _HELD_OUT = _Flat(HeldOut, "folds rows rmse nll coverage width")
 _LATEST = _Flat(Latest, "time rows before")
-_LINK = _Flat(LogLink, "offset knee_scales knee_limit")
+_LOG_LINK = _Flat(LogLink, "offset knee_scales knee_limit highest_knee")
+_RANK_LINK = _Flat(RankLink, "targets scores")
+_BLEND = _Flat(Blend, "share level typical power trust offset")
+_BOUND = _Flat(Bound, "value piled inferred margin")
+_KERNEL = _Flat(Kernel, "rates smooth linear level")
+_STRAYS = _Flat(Strays, "rows known pressure at values ends")
+_TILT = _Flat(Tilt, "first bias second reach")
 _MEANING = _Flat(Meaning, "name kind style unit zone declared left_out")
 _RELATIONS = _Flat(Relations, "axes low high costs")
-_RULES = _Flat(Rules, "trusted_rows head_start shape_rate shape_return crossings mean_keeping")
+_RULES = _Flat(
+    Rules,
+    "trusted_rows head_start shape_rate shape_return log_gives_way "
+    "stray_limit stray_memory highest_repeat mean_keeping",
+)
 _SCALING = _Flat(Scaling, "median spread centre scale low high clock has_gaps")
 _WAVES = _Flat(Waves, "low high rates phases kernel")
 _WINDOW = _Flat(seen.Window, "times hashes start")
@@ -177,18 +190,14 @@ def _read_target(record: Record) -> Target:
 
 
 def _write_ensemble(ensemble: Ensemble) -> Record:
-    target = ensemble.target
     limits = ensemble.lowest_mean, ensemble.highest_mean
     return {
         "encoder": _write_encoder(ensemble.encoder),
-        "target": {
-            "centre": target.centre,
-            "scale": target.scale,
-            "link": _LINK.write(target.link),
-        },
+        "target": _write_scale(ensemble.target),
         "members": _write_members(ensemble.members),
         "family": _FAMILY.write(ensemble.shape.family),
         "shape_weights": ensemble.shape.weights,
+        "tilt": _TILT.write(ensemble.tilt),
         "bias": ensemble.bias,
         "mean_limits": [limit if math.isfinite(limit) else None for limit in limits],
         "projection": _DENSE.write(ensemble.projection),
@@ -202,13 +211,13 @@ def _write_ensemble(ensemble: Ensemble) -> Record:
 
 
 def _read_ensemble(record: Record) -> Ensemble:
-    target = record["target"]
     lowest, highest = record["mean_limits"]
     return Ensemble(
         encoder=_read_encoder(record["encoder"]),
-        target=TargetScale(target["centre"], target["scale"], _LINK.read(target["link"])),
+        target=_read_scale(record["target"]),
         members=_read_members(record["members"]),
         shape=Shape(_FAMILY.read(record["family"]), record["shape_weights"]),
+        tilt=_TILT.read(record["tilt"]),
         bias=record["bias"],
         lowest_mean=-math.inf if lowest is None else lowest,
         highest_mean=math.inf if highest is None else highest,
@@ -220,6 +229,39 @@ def _read_ensemble(record: Record) -> Ensemble:
             for each in record["stand_ins"]
         ),
     )
+
+
+def _write_scale(target: TargetScale) -> Record:
+    support = target.support
+    return {
+        "centre": target.centre,
+        "scale": target.scale,
+        "link": _LOG_LINK.write(target.link) if target.is_logged else None,
+        "ranks": None if target.is_logged else _RANK_LINK.write(target.link),
+        "low": _BOUND.write(support.low) if math.isfinite(support.low.value) else None,
+        "high": _BOUND.write(support.high) if math.isfinite(support.high.value) else None,
+        "step": support.step,
+        "step_inferred": support.step_inferred,
+        "piles": support.piles,
+        "pile_widths": support.widths,
+        "edges": support.edges,
+        "moved_edges": support.moved_edges,
+    }
+
+
+def _read_scale(record: Record) -> TargetScale:
+    support = Support(
+        low=_BOUND.read(record["low"]) or Bound(-math.inf),
+        high=_BOUND.read(record["high"]) or Bound(math.inf),
+        step=record["step"],
+        step_inferred=record["step_inferred"],
+        piles=record["piles"],
+        widths=record["pile_widths"],
+        edges=record["edges"],
+        moved_edges=record["moved_edges"],
+    )
+    link = _LOG_LINK.read(record["link"]) or _RANK_LINK.read(record["ranks"])
+    return TargetScale(record["centre"], record["scale"], link, support)
 
 
 def _write_doubt(doubt: Doubt) -> Record:
@@ -252,11 +294,23 @@ def _write_members(members: Members) -> Record:
     return {
         "nets": _write_nets(members.nets),
         "calibration": _CALIBRATION.write(members.calibration),
+        "head": members.head and _write_head(members.head),
+        "blend": _BLEND.write(members.blend),
     }
 
 
+def _write_head(head: KernelHead) -> Record:
+    return {"kernel": _KERNEL.write(head.kernel), "centres": head.centres, "weights": head.weights}
+
+
 def _read_members(record: Record) -> Members:
-    return Members(_read_nets(record["nets"]), _CALIBRATION.read(record["calibration"]))
+    head = record["head"]
+    return Members(
+        nets=_read_nets(record["nets"]),
+        calibration=_CALIBRATION.read(record["calibration"]),
+        head=head and KernelHead(_KERNEL.read(head["kernel"]), head["centres"], head["weights"]),
+        blend=_BLEND.read(record["blend"]),
+    )
 
 
 def _write_nets(nets: Net) -> Record:
@@ -311,13 +365,13 @@ def _write_adaptation(adaptation: Adaptation) -> Record:
     return {
         "head": head,
         "shape_weights": adaptation.shape_weights,
-        "negatives": adaptation.negatives,
+        "strays": _STRAYS.write(adaptation.strays),
     }
 
 
 def _read_adaptation(record: Record) -> Adaptation:
     head = stored.read(record["head"])
-    return Adaptation(head, record["shape_weights"], tuple(record["negatives"]))
+    return Adaptation(head, record["shape_weights"], _STRAYS.read(record["strays"]))
 
 
 def write_note(value: Any) -> Any:

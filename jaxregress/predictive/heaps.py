@@ -1,0 +1,59 @@
+"""Move the edges of a support's cells, until common values get the chance that they have.
+
+People heap their answers, and a smooth model cannot know that two children are commoner than one or
+three. So the mean of the held-out rows' distributions is matched with those rows' own distribution,
+at both edges of each common value.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from jaxregress.predictive.marginal import Marginal
+from jaxregress.predictive.support import Support
+
+COMMON = 0.04  # of the rows
+TRUSTED_ROWS = 15.0  # the model's own share counts as much as this many rows beyond an edge
+LEAST_TAIL_ROWS = 5
+
+_POOLED_ROWS = 2000
+
+
+def matched(predicted: Marginal, y: np.ndarray, weights: np.ndarray, *, tail: bool) -> Support:
+    """The support with its edges moved.
+
+    Args:
+        predicted: For the held-out rows, under a support that has not been moved.
+        y: Their targets.
+        weights: Their weights, summing to their effective number.
+        tail: Match the upper tail too. On a log scale it decides whether means are biased.
+    """
+    support = predicted.support
+    low, high = support.cells(y)
+    values, counts = np.unique(y[high > low], return_counts=True)
+    edges = np.ravel(support.cells(values[counts >= COMMON * len(y)]))
+    if tail:
+        beyond = len(y) >> np.arange(2, len(y).bit_length())
+        edges = np.r_[edges, np.sort(high)[-beyond[beyond >= LEAST_TAIL_ROWS]]]
+    edges = np.unique(edges[np.isfinite(edges)])
+    if not len(edges):
+        return support
+
+    points, below = _pooled(predicted, weights)
+    modelled = np.interp(edges, points, below)
+    found = (high <= edges[:, None]) @ weights / weights.sum()
+    rows = np.minimum(found, 1 - found) * weights.sum()
+    wanted = modelled + rows / (rows + TRUSTED_ROWS) * (found - modelled)
+    moved = np.maximum.accumulate(np.interp(wanted, below, points))
+    apart = np.r_[True, np.diff(moved) > 0]
+    return support._replace(edges=edges[apart], moved_edges=moved[apart])
+
+
+def _pooled(predicted: Marginal, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The mean of the rows' distribution functions on the open scale, as points and values."""
+    rows = slice(None, None, 1 + len(predicted) // _POOLED_ROWS)
+    some = replace(predicted.take(rows), support=Support())
+    points = some.at_error(some.shape.family.nodes[:, None]).T.ravel()
+    masses = (weights[rows, None] * some.shape.node_masses).ravel()
+    order = points.argsort()
+    return points[order], (masses[order].cumsum() - masses[order] / 2) / masses.sum()
