@@ -72,6 +72,13 @@ def test_the_noise_does_not_collapse_with_fewer_rows_than_features(Head, repeats
 
 
 @both
+def test_sparse_fingerprints_with_dead_and_repeated_columns(Head, rng):
+    x = np.tile(rng.random((300, 100)) < np.geomspace(1e-3, 0.3, 100), 4).astype("f")
+    y = x[:, 90:100].sum(axis=1, keepdims=True) + rng.normal(size=(300, 1))
+    assert coverage(Head(400, tune=True).learn(x[:30], y[:30]).predict(x[30:]), y[30:]) > 0.8
+
+
+@both
 def test_doubt_about_the_noise_gives_the_variance_of_the_student_t(Head, rng):
     y = rng.normal(5, 2, 6).astype("f")
     _, std = Head(1, tune=True).learn(np.ones((6, 1), "f"), y).predict(np.ones((1, 1)))

@@ -67,7 +67,6 @@ EAGER_OPERATIONS = {
     "cholesky_or_none": (lambda xp, a: xp.cholesky_or_none(-a) or xp.cholesky_or_none(a), UPPER),
     "diag": (lambda xp, a: xp.diag(a[0]), np.eye(2) * A[0]),
     "divide_by_upper": (lambda xp, a: xp.divide_by_upper(a, xp.cholesky_or_none(a)), UPPER.T),
-    "eigh": (lambda xp, a: xp.eigh(a)[0].sum(), A.trace()),
     "eye_like": (lambda xp, a: xp.eye_like(a, 3), np.eye(3)),
     "ones_matrix": (lambda xp, a: xp.ones_matrix(a, 3), np.ones((3, 2))),
     "triu": (lambda xp, a: xp.triu(a, 1), [[0, 1.25], [0, 0]]),

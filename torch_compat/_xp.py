@@ -15,7 +15,6 @@ amax = torch.amax
 clip = torch.clip
 cond = eager.cond
 diag = torch.diag
-eigh = torch.linalg.eigh
 exp = torch.exp
 isfinite = torch.isfinite
 lgamma = torch.lgamma

@@ -5,7 +5,10 @@ These functions write into their own temporary arrays, so `xp` is torch or NumPy
 
 from typing import NamedTuple
 
-from jaxregress.core import Array, EagerNamespace, head, sizes
+import numpy as np
+import scipy  # its submodules load on first use
+
+from jaxregress.core import Array, EagerNamespace, head, sizes, xp_numpy
 
 CHUNK_ROWS = 4096  # rows widened to float64 at a time: enough for full-speed products
 FEW_ROWS = 256  # up to here, one plain product beats any cutting into blocks
@@ -117,12 +120,14 @@ def of_output(gram: Array, inputs: int, output: int) -> Array:
 
 
 def spectrum(
-    xp: EagerNamespace, gram: Array, inputs: int, prior_mean: Array, pattern: Array, centred: bool
-) -> tuple[Array, Array]:
+    gram: np.ndarray, inputs: int, prior_mean: np.ndarray, pattern: np.ndarray, centred: bool
+) -> tuple[np.ndarray, np.ndarray]:
     """The `eigenvalues` and `energy` of an `evidence.Spectrum`, each (directions, outputs).
 
+    A pivoted Cholesky factor, which torch lacks, first cuts the design down to its rank. That is
+    quick when rows are few, and spares `eigh` the many equal eigenvalues on which it can fail.
+
     Args:
-        xp: The array library.
         gram: The data.
         inputs: The number of features.
         prior_mean: (outputs, weights), for the first weights of [x, 1].
@@ -134,18 +139,23 @@ def spectrum(
     scale = pattern**-0.5
     rounding = _UNREACHED * (gram.diagonal()[:width] / pattern).sum()
     if centred:
-        gram = gram - gram[:, ones, None] * means(xp, gram, inputs)
+        gram = gram - gram[:, ones, None] * means(xp_numpy, gram, inputs)
     design = gram[:width, :width]
     cross = gram[:width, ones + 1 :]
     moved = cross - design @ prior_mean.T  # Phi' (y - Phi prior_mean)
     total = gram.diagonal()[ones + 1 :] - ((cross + moved) * prior_mean.T).sum(axis=0)
-    eigenvalues, vectors = xp.eigh(design * scale * scale[:, None])
-    reached = (eigenvalues > rounding)[:, None]
-    along = vectors.T @ (moved * scale[:, None])
-    energy = reached * along**2 / xp.where(reached, eigenvalues[:, None], 1.0)
-    residual = xp.clip(total - energy.sum(axis=0), 0.0, None)
-    each = reached * eigenvalues[:, None] * xp.ones_like(energy)
-    return xp.pad_rows(each, width + 1), xp.concat([energy, residual[None]], axis=0)
+    eigenvalues, energy = np.zeros((2, width + 1, len(total)))
+    scaled = design * scale * scale[:, None]
+    if scaled.diagonal().max() > rounding:
+        factor, pivots, rank, _ = scipy.linalg.lapack.dpstrf(scaled, tol=rounding)
+        factor = np.triu(factor[:rank])
+        leading = (moved * scale[:, None])[pivots[:rank] - 1]
+        along = xp_numpy.divide_by_upper(leading.T, factor[:, :rank]).T
+        values, vectors = np.linalg.eigh(factor @ factor.T)
+        eigenvalues[:rank] = np.maximum(values, 0)[:, None]
+        energy[:rank] = (vectors.T @ along) ** 2
+    energy[-1] = np.maximum(total - energy.sum(axis=0), 0)
+    return eigenvalues, energy
 
 
 def means(xp: EagerNamespace, gram: Array, inputs: int) -> Array:

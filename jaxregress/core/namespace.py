@@ -4,7 +4,7 @@ Three modules meet this contract: `jaxregress.core.xp_numpy`, `jaxregress._runti
 `torch_compat._xp`. Operations without a docstring mean what they mean in NumPy.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, Protocol, TypeAlias
 
 Array: TypeAlias = Any
@@ -81,7 +81,6 @@ class EagerNamespace(Namespace, Protocol):
 
     def astype(self, array: Array, dtype: Any, /) -> Array: ...
     def diag(self, vector: Array, /) -> Array: ...
-    def eigh(self, matrix: Array, /) -> Sequence[Array]: ...
     def triu(self, matrix: Array, diagonal: int = 0, /) -> Array: ...
 
     def cholesky_or_none(self, matrix: Array, /) -> Array | None:

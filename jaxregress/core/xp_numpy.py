@@ -15,7 +15,6 @@ astype = np.astype
 concat = np.concat
 cond = eager.cond
 diag = np.diag
-eigh = np.linalg.eigh
 exp = np.exp
 isfinite = np.isfinite
 log = np.log

@@ -1,13 +1,12 @@
-"""Tune a Bayesian linear head's noise and prior, by `jaxregress.core.evidence`."""
+"""Tune a Bayesian linear head's noise and prior, by `jaxregress.core.evidence`, in NumPy."""
 
 from dataclasses import replace
 
-import torch
+import numpy as np
 from torch import Tensor
 
-from jaxregress.core import evidence, gram
+from jaxregress.core import evidence, gram, xp_numpy
 from jaxregress.core.evidence import Spectrum
-from torch_compat import _xp as xp
 from torch_compat.test_time._state import HeadState, Prior
 
 
@@ -18,56 +17,66 @@ def tune(state: HeadState, *, prior: bool, precision_weights: bool) -> HeadState
     """
     if not state.data.tunable:
         return state
+    data = state.data
     inputs = state.given.inputs
     outputs, width = state.given.mean.shape
-    first_rows = torch.stack([each[inputs] for each in state.output_grams])
-    weight = first_rows[:, inputs]
-    means = first_rows / weight.where(weight > 0, 1)[:, None]
+    grams = [_array(each) for each in state.output_grams]
+    weight = np.array([each[inputs, inputs] for each in grams])
+    means = np.array([gram.means(xp_numpy, each, inputs) for each in grams])
     rows = weight
     if precision_weights:
-        rows = state.data.complete + (state.data.gaps.rows if state.data.gaps else 0 * weight)
+        rows = data.complete + (_array(data.gaps.rows) if data.gaps else np.zeros(outputs))
     centred = prior and width > inputs
-    pattern = state.given.precisions.new_ones(outputs, inputs) if prior else state.prior.precisions
-    rounding = xp.epsilon(means) * means[:, -1] ** 2 * weight / rows.where(rows > 0, 1)
-    free_rows = (rows - int(centred)).clamp(min=0)
-    lib, *arrays = state.data.library(0, *_directions(state, pattern, centred), free_rows, rounding)
-    spectrum = Spectrum(*arrays)
-    known = xp.as_tensor(spectrum.informative)
+    before = _array(state.prior.precisions)
+    spectrum = Spectrum(
+        *_directions(state, grams, np.ones((outputs, inputs)) if prior else before, centred),
+        rows=np.maximum(rows - centred, 0),
+        rounding=np.finfo(float).eps * means[:, -1] ** 2 * weight / np.where(rows > 0, rows, 1),
+    )
     if prior:
-        noise, strength = map(xp.as_tensor, evidence.tune_both(lib, spectrum, inputs))
+        noise, strength = evidence.tune_both(xp_numpy, spectrum, inputs)
     else:
-        noise = xp.as_tensor(evidence.tune_noise(lib, spectrum, width))
-    noise = noise.where(known, state.output_noise)
+        noise = evidence.tune_noise(xp_numpy, spectrum, width)
+    noise = np.where(spectrum.informative, noise, state.noise)
     state = replace(state, noise=tuple(noise.tolist()))
     if not prior:
         return state
-    slopes = strength[:, None].where(known[:, None], state.prior.precisions[:, :inputs])
-    return replace(state, tuned=_tuned_prior(state, slopes, means, seen=weight > 0))
+    slopes = np.where(spectrum.informative[:, None], strength[:, None], before[:, :inputs])
+    return replace(state, tuned=_tuned_prior(state.given, slopes, noise, means, seen=weight > 0))
 
 
-def _directions(state: HeadState, pattern: Tensor, centred: bool) -> list[Tensor]:
+def _directions(
+    state: HeadState, grams: list[np.ndarray], pattern: np.ndarray, centred: bool
+) -> tuple[np.ndarray, np.ndarray]:
     """Eigenvalues and energies: from one decomposition, if the outputs can share it."""
     inputs = state.given.inputs
-    mean = state.prior.mean[:, : pattern.shape[1]]
-    if state.data.gaps is None and bool((pattern == pattern[0]).all()):
-        return [*gram.spectrum(xp, state.data.gram, inputs, mean, pattern[0], centred)]
+    mean = _array(state.prior.mean)[:, : pattern.shape[1]]
+    if state.data.gaps is None and (pattern == pattern[0]).all():
+        return gram.spectrum(_array(state.data.gram), inputs, mean, pattern[0], centred)
     each = [
-        gram.spectrum(xp, data, inputs, own_mean[None], own_pattern, centred)
-        for data, own_mean, own_pattern in zip(state.output_grams, mean, pattern, strict=True)
+        gram.spectrum(data, inputs, own_mean[None], own_pattern, centred)
+        for data, own_mean, own_pattern in zip(grams, mean, pattern, strict=True)
     ]
-    return [torch.cat(arrays, dim=1) for arrays in zip(*each, strict=True)]
+    eigenvalues, energy = np.concatenate(each, axis=-1)
+    return eigenvalues, energy
 
 
-def _tuned_prior(state: HeadState, slopes: Tensor, means: Tensor, seen: Tensor) -> Prior:
+def _tuned_prior(
+    given: Prior, slopes: np.ndarray, noise: np.ndarray, means: np.ndarray, seen: np.ndarray
+) -> Prior:
     """These precisions for the slopes, and a free intercept for each output that was `seen`."""
-    inputs = state.given.inputs
-    mean = state.given.mean.clone()
-    precision = state.given.precisions
+    inputs = given.inputs
+    mean = _array(given.mean).copy()
+    precision = _array(given.precisions)
     precision[:, :inputs] = slopes
     if mean.shape[1] > inputs:
         level, vague = evidence.free_intercept(
-            means[:, :inputs], means[:, -1], mean[:, :inputs], slopes, state.output_noise
+            means[:, :inputs], means[:, -1], mean[:, :inputs], slopes, noise
         )
-        mean[:, -1] = level.where(seen, mean[:, -1])
-        precision[:, -1] = vague.where(seen, precision[:, -1])
-    return Prior(mean, precision, inputs)
+        mean[seen, -1] = level[seen]
+        precision[seen, -1] = vague[seen]
+    return Prior(given.mean.new_tensor(mean), given.mean.new_tensor(precision), inputs)
+
+
+def _array(tensor: Tensor) -> np.ndarray:
+    return tensor.cpu().numpy()
