@@ -1,6 +1,7 @@
 from . import blr as blr
 from . import metrics as metrics
 from . import plots as plots
+from . import scorers as scorers
 from . import streaming as streaming
 from .losses import beta_nll as beta_nll
 from .losses import gaussian_nll as gaussian_nll
@@ -9,6 +10,7 @@ from .models import HeteroscedasticMLP as HeteroscedasticMLP
 from .pickles import migrate_pickle as migrate_pickle
 from .predictive.distribution import PredictiveDistribution as PredictiveDistribution
 from .tabular.estimator import HeteroscedasticRegressor as HeteroscedasticRegressor
+from .tabular.model.reasons import Explanation as Explanation
 from .tabular.regressor import load as load
 from .training.ensembles import Ensemble as Ensemble
 from .training.results import SweepResult as SweepResult

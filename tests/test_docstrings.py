@@ -7,7 +7,7 @@ import re
 import pytest
 
 import jaxregress
-from jaxregress import blr, metrics, plots, streaming
+from jaxregress import blr, metrics, plots, scorers, streaming
 from torch_compat import convert, losses, prediction, test_time
 
 PUBLIC = {
@@ -17,6 +17,7 @@ PUBLIC = {
         blr,
         metrics,
         plots,
+        scorers,
         streaming,
         convert,
         losses,

@@ -29,6 +29,7 @@ LAYERS = [
     "jaxregress.tabular.fitting",
     "jaxregress.tabular.regressor",
     "jaxregress.tabular.estimator",
+    "jaxregress.scorers",
     "jaxregress.pickles",
     "jaxregress.plots",
     "jaxregress.cli",

@@ -14,7 +14,11 @@ _EXAMPLES = {
         "fit cars.csv --target mpg --out cars.model",
         "fit sales.parquet --target units --time date --drop id --out sales.model",
     ],
-    "predict": ["predict cars.model new.csv --coverage 0.95 --out predicted.csv"],
+    "predict": [
+        "predict cars.model new.csv --coverage 0.95 --out predicted.csv",
+        "predict sales.model plan.csv --total-by date --per week --above 5000",
+    ],
+    "explain": ["explain cars.model new.csv --plot effects.png"],
     "evaluate": ["evaluate cars.model test.csv --by origin --plot report.png"],
     "update": ["update sales.model today.csv", "update sales.model hour.csv --delay 24"],
 }
@@ -115,7 +119,17 @@ def parser() -> argparse.ArgumentParser:
     add("--seed", type=int, default=0, help="(default: 0)")
 
     add = command("predict", "Add the columns mean, std, lower and upper to a table.").add_argument
-    add("--coverage", type=float, default=0.9, help="of the interval (default: 0.9)")
+    several: dict[str, Any] = {"type": numbers, "action": "extend"}
+    add(
+        "--coverage",
+        type=numbers,
+        default=[0.9],
+        help="of the interval, or several: 0.5,0.9 (default: 0.9)",
+    )
+    add("--quantiles", **several, default=[], metavar="LEVELS", help="add these, as in 0.1,0.5,0.9")
+    add("--above", **several, default=[], metavar="VALUE", help="add the chance of exceeding this")
+    add("--total-by", metavar="COLUMN", help="give the total of each of its values, not each row")
+    add("--per", choices=["day", "week", "month", "year"], help="add up dates by this period")
     add("--horizon", **_HORIZON)
     add(
         "--out",
@@ -129,6 +143,9 @@ def parser() -> argparse.ArgumentParser:
     add("--coverage", type=float, default=0.9, help="of the intervals (default: 0.9)")
     add("--horizon", **_HORIZON)
     add("--plot", type=Path, metavar="FILE", help="draw a report, as PNG, SVG or PDF")
+
+    add = command("explain", "Say which columns drive the predictions, and how.").add_argument
+    add("--plot", type=Path, metavar="FILE", help="draw the leading columns' effects")
 
     add = command("update", "Score a model on new rows, then adapt it to them.").add_argument
     add("--out", type=Path, metavar="MODEL", help="where to write it (default: in place)")

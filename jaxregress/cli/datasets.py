@@ -166,7 +166,7 @@ def for_model(
     )
     data = Dataset(features, known, time, reader.sheet.left_out, batch.lines)
     if extra is not None:
-        data = data._replace(extra=_extra(reader, features, extra))
+        data = data._replace(extra=named_column(reader, features, extra))
     return _usable(reader, data)
 
 
@@ -198,7 +198,8 @@ def _positions(sheet: Sheet, model: Model) -> list[int | None]:
     return list(range(len(schema.names)))
 
 
-def _extra(reader: Reader, features: Table, name: str) -> np.ndarray:
+def named_column(reader: Reader, features: Table, name: str) -> np.ndarray:
+    """A column of the file: as the model reads it if it is an input, and else as it looks."""
     position = find(name, reader.sheet.columns)
     if position in reader.positions:
         return features.columns[reader.positions.index(position)]

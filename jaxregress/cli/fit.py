@@ -8,11 +8,16 @@ import numpy as np
 
 from jaxregress.cli import datasets, output
 from jaxregress.tables.names import level
-from jaxregress.tables.table import Meaning
+from jaxregress.tables.table import Meaning, Table
 from jaxregress.tabular.model import seen
 from jaxregress.tabular.model.fitted import Model
 from jaxregress.tabular.regressor import Regressor
 from jaxregress.tabular.storage import Commands
+
+_EXPLAINED_ROWS = 200  # to name the leading columns; fewer of a wide table
+_EXPLAINED_CELLS = 2000
+_LEADING_COLUMNS = 4
+_LEADING_SHARE = 0.05
 
 _STYLES = {
     "comma": "number, decimal comma",
@@ -48,10 +53,11 @@ def run(options: Namespace) -> None:
 
     model = estimator.model_
     columns = [_describe(model, *each) for each in enumerate(data.features.columns)]
+    leading = _leading_columns(estimator, data.features)
     held_out: dict[str, dict[str, Any]] = {
         target.meaning.name: target.held_out._asdict()
-        | {"log_scale": target.ensemble.target.is_logged, "support": support}
-        for target, support in zip(model.targets, estimator.support_, strict=True)
+        | {"log_scale": target.ensemble.target.is_logged, "support": support, "leading": names}
+        for target, support, names in zip(model.targets, estimator.support_, leading, strict=True)
     }
     if options.json:
         return output.print_json(
@@ -62,11 +68,33 @@ def run(options: Namespace) -> None:
     print()
     output.print_rows_used(output.row_counts(data))
     for name, scores in held_out.items():
-        scale = " on a log scale" if scores["log_scale"] else ""
-        print(f"{name!r} is taken to be {scores['support']}.")
-        print(f"{name!r} is learnt{scale}, with rows held out in {_FOLDS[scores['folds']]}.")
-    print()
-    return output.print_scores("held out", list(held_out.items()), 0.9)
+        _print_target(name, scores)
+    return print(f"\nSaved as {options.out}. Next: `jaxregress evaluate` tests it on new rows.")
+
+
+def _leading_columns(estimator: Regressor, table: Table) -> list[list[str]]:
+    """For each target, the few columns that move its predictions most."""
+    count = np.clip(_EXPLAINED_CELLS // len(table.columns), 1, _EXPLAINED_ROWS)
+    sample = table.take(np.random.default_rng(0).permutation(table.rows)[:count])
+    leading = []
+    for why in estimator.explain(sample).by_target():
+        shares = why.importances
+        least = _LEADING_SHARE * sum(shares.values())
+        leading.append([name for name, share in shares.items() if share > least][:_LEADING_COLUMNS])
+    return leading
+
+
+def _print_target(name: str, scores: dict[str, Any]) -> None:
+    scale = ", and is learnt on a log scale" if scores["log_scale"] else ""
+    print(f"\n{name!r} is taken to be {scores['support']}{scale}.")
+    if scores["leading"]:
+        print(f"It depends most on {', '.join(map(repr, scores['leading']))}.")
+    print(f"Tested on {scores['rows']:,} rows that were held out in {_FOLDS[scores['folds']]}:")
+    print(f"  it is typically off by {scores['rmse']:.4g} (RMSE; the NLL is {scores['nll']:.3f});")
+    print(
+        f"  its 90% intervals are {scores['width']:.4g} wide on average, and hold "
+        f"{scores['coverage']:.1%} of the actual values."
+    )
 
 
 def _describe(model: Model, position: int, values: np.ndarray) -> dict[str, Any]:

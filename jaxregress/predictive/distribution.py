@@ -3,13 +3,16 @@
 import math
 import warnings
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from jaxregress.core import checks
+from jaxregress.predictive import totals
 from jaxregress.predictive.marginal import Joined, Marginal
+from jaxregress.predictive.sharing import Sharing
 
 _LEAST_CHANCE = 1e-9  # a smaller one drowns in the rounding of `cdf`
 _EXPECTED_MISSES = 0.999  # a coverage is confirmed if the rows should have shown one miss
@@ -28,22 +31,29 @@ def caution(rows: float, coverage: float) -> str | None:
 
 @dataclass(frozen=True, repr=False)
 class PredictiveDistribution:
-    """An independent distribution for each row and target, as `predict_distribution` returns it.
+    """A distribution for each row and target, as `predict_distribution` returns it.
 
     Results have the shape of the training `y`: (rows,) or (rows, targets). Arguments broadcast
     against that shape. It may be skewed or heavy-tailed, so take intervals from `interval`, and not
-    from `mean` and `std`.
+    from `mean` and `std`. Index it as you would its rows.
     """
 
     marginals: tuple[Marginal | Joined, ...]
     flat: bool
     names: tuple[str, ...] = ()  # of the targets, by which a frame's columns are matched
     calibration_rows: float = math.inf  # whose errors have shown how wide intervals must be
+    sharings: tuple[Sharing, ...] = ()  # what the rows' errors have in common, for each target
+    labels: np.ndarray | None = None  # of totals: each row's
 
     @property
     def mean(self) -> np.ndarray:
         """The expected value."""
         return self._join([each.moments.mean for each in self.marginals])
+
+    @property
+    def median(self) -> np.ndarray:
+        """The value that is as likely to be exceeded as not."""
+        return self.quantile(0.5)
 
     @property
     def variance(self) -> np.ndarray:
@@ -87,11 +97,47 @@ class PredictiveDistribution:
         """
         return self._join([each.cdf(part) for each, part in self._split("y", y)])
 
+    def sf(self, y: ArrayLike) -> np.ndarray:
+        """The chance of exceeding a value: 1 - `cdf`.
+
+        Args:
+            y: Values of the targets.
+
+        Returns:
+            The probability of more than each, in their shape after broadcasting.
+        """
+        return self._join([each.sf(part) for each, part in self._split("y", y)])
+
+    def crps(self, y: ArrayLike) -> np.ndarray:
+        """The continuous ranked probability score: the absolute error, for a whole distribution.
+
+        Args:
+            y: The actual values.
+
+        Returns:
+            Each one's score in the target's units, where lower is better.
+        """
+        return self._join([each.crps(part) for each, part in self._split("y", y)])
+
+    def quantiles(self, levels: ArrayLike) -> np.ndarray:
+        """Every row's quantile at each of some levels.
+
+        Args:
+            levels: A list of levels from 0 to 1.
+
+        Returns:
+            (levels, rows) or (levels, rows, targets).
+        """
+        levels = np.asarray(levels, float)
+        if levels.ndim > 1:
+            raise ValueError(f"levels must be a list, got shape {levels.shape}")
+        return self.quantile(levels.reshape(-1, 1) if self.flat else levels.reshape(-1, 1, 1))
+
     def quantile(self, q: ArrayLike) -> np.ndarray:
         """The least value at which `cdf` reaches each level.
 
         Args:
-            q: Levels from 0 to 1. For several at once, give them a leading axis: [[0.1], [0.9]].
+            q: A level from 0 to 1, or one for each row. For several levels, use `quantiles`.
 
         Returns:
             The value at each level, in their shape after broadcasting.
@@ -153,6 +199,39 @@ class PredictiveDistribution:
         rng = np.random.default_rng(random_state)
         return self._join([each.sample(n, rng) for each in self.marginals])
 
+    def total(self, by: ArrayLike | None = None) -> "PredictiveDistribution":
+        """Add rows up, allowing for the doubt that they share and for errors that last in time.
+
+        Without a time column, the rows of a model that was trained in blocks are taken to be
+        consecutive.
+
+        Args:
+            by: A label for each row, such as its week or its region; by default all rows are one.
+
+        Returns:
+            The distribution of each label's sum. Its `labels` are in sorted order.
+        """
+        if not self.sharings:
+            raise ValueError("only a model's own rows can be added up; group those more coarsely")
+        labels, groups = _grouped(np.zeros(len(self), int) if by is None else by, len(self))
+        sums = map(partial(totals.total, groups=groups), self.marginals, self.sharings)
+        return replace(self, marginals=tuple(sums), sharings=(), labels=labels)
+
+    def columns_of(self, y: ArrayLike) -> list[np.ndarray]:
+        """Split actual values as `by_target` splits the predictions.
+
+        Args:
+            y: A row for each row. A frame's columns are matched by name.
+
+        Returns:
+            Each target's values, (rows,).
+        """
+        return (
+            [part for _, part in self._split("y", np.ravel(y) if self.flat else y)]
+            if np.ndim(y) > 1
+            else [np.asarray(y, float)]
+        )
+
     def by_target(self) -> list["PredictiveDistribution"]:
         """Split several targets.
 
@@ -160,8 +239,27 @@ class PredictiveDistribution:
             Each target's own distribution, with results of shape (rows,).
         """
         return [
-            replace(self, marginals=(marginal,), flat=True, names=()) for marginal in self.marginals
+            replace(
+                self,
+                marginals=(marginal,),
+                flat=True,
+                names=(),
+                sharings=self.sharings[at : at + 1],
+            )
+            for at, marginal in enumerate(self.marginals)
         ]
+
+    def __getitem__(self, rows: Any) -> "PredictiveDistribution":
+        """Some rows: by a number, a slice, a list of numbers, or a mask."""
+        chosen = np.atleast_1d(
+            np.arange(len(self))[rows if isinstance(rows, slice) else np.asarray(rows)]
+        )
+        return replace(
+            self,
+            marginals=tuple(each.take(chosen) for each in self.marginals),
+            sharings=tuple(each.take(chosen) for each in self.sharings),
+            labels=None if self.labels is None else self.labels[chosen],
+        )
 
     def __len__(self) -> int:
         return len(self.marginals[0])
@@ -189,3 +287,20 @@ class PredictiveDistribution:
             return [(self.marginals[0], array)]
         parts = np.broadcast_to(array, (*array.shape[:-1], count))
         return list(zip(self.marginals, np.moveaxis(parts, -1, 0), strict=True))
+
+
+def _grouped(by: ArrayLike, rows: int) -> tuple[np.ndarray, np.ndarray]:
+    """The different labels, and each row's number among them."""
+    labels = np.asarray(by)
+    if labels.shape != (rows,) or not rows:
+        raise ValueError(
+            f"by must have a label for each of the {rows} rows, got shape {labels.shape}"
+        )
+    try:
+        if not (labels != labels).any():
+            return np.unique(labels, return_inverse=True)
+    except TypeError:
+        pass
+    raise ValueError(
+        "by must have a label for every row, all of one kind; one is missing or differs"
+    )

@@ -3,17 +3,19 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from jaxregress.core import sizes
 from jaxregress.predictive.latent import Link
-from jaxregress.predictive.shapes import CHUNK_ROWS, Shape
+from jaxregress.predictive.shapes import CHUNK_ROWS, Family, Shape
 from jaxregress.predictive.support import Support
 
 _LOG_STRAY_CHANCE = -14.0  # about a millionth: of a value that only an inference has ruled out
 _LEAST_MASS = 1e-300
+_CRPS_NODES = 1001  # within about a thousandth, even for whole numbers
+_CRPS_ROWS = 64
 
 
 class MeanAndVariance(NamedTuple):
@@ -37,7 +39,7 @@ class Marginal:
     def __len__(self) -> int:
         return len(self.location)
 
-    def take(self, rows: slice | np.ndarray) -> "Marginal":
+    def take(self, rows: slice | np.ndarray) -> Self:
         """Some of the rows."""
         return replace(
             self,
@@ -69,8 +71,30 @@ class Marginal:
             return self.shape.cdf(self._to_error(y)[0])
         y = support.floored(y)
         below = self.shape.cdf(self._to_error(support.cells(y).high)[0])
-        too_low = y <= support.low.value if support.low.margin else y < support.low.value
-        return np.where(too_low, 0.0, np.where(y >= support.high.value, 1.0, below))
+        return np.where(self._is_below(y), 0.0, np.where(y >= support.high.value, 1.0, below))
+
+    def sf(self, y: np.ndarray) -> np.ndarray:
+        """The probability of more than y, which keeps its precision far into the tail."""
+        support = self.support
+        y = support.floored(y)
+        z, _ = self._to_error(support.cells(y).high)
+        above = np.minimum(self.shape.mass(z, np.full_like(z, np.inf)), 1)
+        return np.where(self._is_below(y), 1.0, np.where(y >= support.high.value, 0.0, above))
+
+    def crps(self, y: np.ndarray) -> np.ndarray:
+        """E|Y - y| - E|Y - Y'| / 2, summed over a fine grid of errors."""
+        means, sds, nodes, *_ = self.shape.family
+        grid = np.sinh(np.linspace(np.arcsinh(nodes[0]), np.arcsinh(nodes[-1]), _CRPS_NODES))
+        fine = replace(self, shape=self.shape._replace(family=Family.of(means, sds, grid)))
+        y = y + np.zeros(len(self))
+        scores = []
+        for rows in sizes.chunks(len(self), _CRPS_ROWS):
+            some = fine.take(rows)
+            masses = some.shape.node_masses
+            levels = masses.cumsum(axis=-1) - masses / 2
+            misses = y[..., rows, None] - some.at_error(grid[:, None]).T
+            scores.append(2 * np.vecdot(misses * (levels - (misses < 0)), masses))
+        return np.concatenate(scores, axis=-1)
 
     def chance_of(self, y: np.ndarray) -> np.ndarray:
         """The probability of exactly y: 0, but for a pile or a step."""
@@ -110,6 +134,10 @@ class Marginal:
         return MeanAndVariance(
             np.clip(mean, self.support.low.value, self.support.high.value), variance
         )
+
+    def _is_below(self, y: np.ndarray) -> np.ndarray:
+        low = self.support.low
+        return y <= low.value if low.margin else y < low.value
 
     def _log_density(self, opened: np.ndarray) -> np.ndarray:
         z, log_stretch = self._to_error(opened)
@@ -162,6 +190,12 @@ class Joined:
 
     def cdf(self, y: np.ndarray) -> np.ndarray:
         return self._each(Marginal.cdf, y)
+
+    def sf(self, y: np.ndarray) -> np.ndarray:
+        return self._each(Marginal.sf, y)
+
+    def crps(self, y: np.ndarray) -> np.ndarray:
+        return self._each(Marginal.crps, y)
 
     def chance_of(self, y: np.ndarray) -> np.ndarray:
         return self._each(Marginal.chance_of, y)

@@ -39,7 +39,8 @@ class HeteroscedasticRegressor(Regressor, RegressorMixin, BaseEstimator):
 
     Attributes:
         held_out_: For each target, a dict of its scores on the held-out rows (rows, rmse, nll, and
-            the coverage and width of 90% intervals), and how those were chosen (folds).
+            the coverage and width of 90% intervals), and how those were chosen (folds). For one
+            target, `held_out_["coverage"]` works too.
         support_: For each target, the values that it can take, in words.
         notes_: A dict for your own plain values, which `save` keeps.
 

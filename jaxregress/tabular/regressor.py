@@ -14,11 +14,10 @@ import numpy as np
 from jaxregress._runtime.files import PathLike
 from jaxregress.core import adaptive, checks
 from jaxregress.predictive.distribution import PredictiveDistribution, caution
-from jaxregress.predictive.marginal import Joined, Marginal
 from jaxregress.tables import frames
 from jaxregress.tables.table import Table
 from jaxregress.tabular import storage
-from jaxregress.tabular.model import service, strays
+from jaxregress.tabular.model import reasons, service, strays
 from jaxregress.tabular.model.adaptation import Labelled
 from jaxregress.tabular.model.fitted import Model
 from jaxregress.tabular.model.service import Unfamiliar
@@ -27,6 +26,19 @@ from jaxregress.tabular.storage import Commands, Contents, pickled
 # Adapting replaces a model by the next, so threads must take turns. Pickles and copies of an
 # estimator must not hold a lock, so the locks are kept here.
 _TURNS: "WeakKeyDictionary[Regressor, threading.RLock]" = WeakKeyDictionary()
+
+
+class ByTarget(tuple[dict[str, Any], ...]):
+    """A dict for each target. If there is only one, its keys work here too."""
+
+    __slots__ = ()
+
+    def __getitem__(self, key: Any) -> Any:
+        if not isinstance(key, str):
+            return super().__getitem__(key)
+        if len(self) > 1:
+            raise KeyError(f"there are {len(self)} targets; pick one first, as in [0][{key!r}]")
+        return self[0][key]
 
 
 class Regressor:
@@ -106,7 +118,7 @@ class Regressor:
         model = self._fitted()
         table = frames.read(X, model.schema)
         horizons = None if horizon is None else _horizons(horizon, table.rows)
-        return _distribution(model, service.predict(model, table, horizons))
+        return service.predict(model, table, horizons)
 
     def predict(self, X: Any, return_std: bool = False, horizon: Any = None) -> Any:
         """Predict each row's mean.
@@ -150,6 +162,22 @@ class Regressor:
         """
         model = self._fitted()
         return service.unfamiliar(model, frames.read(X, model.schema))
+
+    def explain(self, X: Any) -> reasons.Explanation:
+        """Say what each column adds to each row's mean, and to its standard deviation.
+
+        These are reasons for the model's predictions, and not causes in the world. Columns that
+        move together share their credit.
+
+        Args:
+            X: Rows with the training columns. A frame's are matched by name.
+
+        Returns:
+            An `Explanation`, with `base`, `mean`, `spread`, `importances` and each column's
+            `effect`.
+        """
+        model = self._fitted()
+        return reasons.explain(model, frames.read(X, model.schema))
 
     def caution(self, coverage: float) -> str | None:
         """Check that there were enough held-out rows to calibrate such intervals.
@@ -206,9 +234,9 @@ class Regressor:
         with self._turn():
             checks.count("delay", delay, minimum=0)
             model = _with_delay(self._fitted(), delay or None)
-            model, marginals = service.stream(model, self._labelled(X, y, sample_weight), delay)
+            model, predicted = service.stream(model, self._labelled(X, y, sample_weight), delay)
             self.model_ = model
-        return _distribution(model, marginals)
+        return predicted
 
     def reset(self) -> Self:
         """Undo all adaptation, and forget any `delay`.
@@ -247,9 +275,9 @@ class Regressor:
         return estimator
 
     @property
-    def held_out_(self) -> tuple[dict[str, Any], ...]:
+    def held_out_(self) -> ByTarget:
         """For each target: folds, rows, rmse, nll, and the coverage and width of 90% intervals."""
-        return tuple(target.held_out._asdict() for target in self._fitted().targets)
+        return ByTarget(target.held_out._asdict() for target in self._fitted().targets)
 
     @property
     def support_(self) -> tuple[str, ...]:
@@ -361,11 +389,6 @@ def _horizons(horizon: Any, rows: int) -> np.ndarray:
     horizons = np.asarray(horizon, float)
     checks.horizons(horizons, rows)
     return np.full(rows, horizons)
-
-
-def _distribution(model: Model, marginals: Iterable[Marginal | Joined]) -> PredictiveDistribution:
-    names = tuple(target.meaning.name for target in model.targets)
-    return PredictiveDistribution(tuple(marginals), model.flat, names, model.calibration_rows)
 
 
 _PARAMETERS = tuple(inspect.signature(Regressor).parameters)

@@ -13,6 +13,7 @@ from jaxregress.predictive.distribution import PredictiveDistribution
 from jaxregress.predictive.marginal import Marginal
 from jaxregress.predictive.shape_fitting import fit_shape, likelihoods
 from jaxregress.predictive.shapes import Shape
+from jaxregress.predictive.sharing import Memory, Sharing
 from jaxregress.training.rows import Rows
 from jaxregress.training.runs import Run
 
@@ -57,12 +58,15 @@ class Ensemble:
             outputs). For targets with more axes, each time step or pixel is a row, in C order.
         """
         marginals = []
+        sharings = []
         for output, means, log_vars in zip(self._outputs, *_predictions(self.runs, x), strict=True):
             epistemic, aleatoric = output.calibration.variances(means, log_vars)
             scale = np.sqrt(epistemic + aleatoric)
             location = means.mean(axis=0)
             marginals.append(Marginal(location, scale, epistemic / scale**2, output.shape, None))
-        return PredictiveDistribution(tuple(marginals), self._flat, (), self._rows)
+            none = np.zeros(len(scale))
+            sharings.append(Sharing(means.T, none, none, none, none, Memory(1 / self._rows)))
+        return PredictiveDistribution(tuple(marginals), self._flat, (), self._rows, tuple(sharings))
 
     def __repr__(self) -> str:
         return f"Ensemble(runs={len(self.runs)}, calibrated on {self._rows:,} rows)"

@@ -11,6 +11,7 @@ from jaxregress.predictive.distribution import PredictiveDistribution
 from jaxregress.predictive.latent import Latent
 from jaxregress.predictive.shape_fitting import fit_shape, likelihoods
 from jaxregress.predictive.shapes import Shape
+from jaxregress.predictive.sharing import Memory, fit_memory
 from jaxregress.tabular.fitting import blending, doubts, kernels, supports
 from jaxregress.tabular.fitting.committee import Committee, Trainer
 from jaxregress.tabular.fitting.folds import Folds
@@ -61,6 +62,7 @@ class Assembled(NamedTuple):
     shape: Shape
     tilt: tilts.Tilt | None
     bias: float  # the mean of that shape, if it is to be taken off
+    memory: Memory
     scores: HeldOut
 
 
@@ -142,8 +144,10 @@ def assemble(
         target = target._replace(support=support)
 
     predicted = PredictiveDistribution((target.marginal(held_out, own, bias),), True)
+    z = (pair[0].scaled.values[rows] - held_out.mean) / np.sqrt(held_out.variance)
+    memory = fit_memory(z, rows, ordered=folds.method == "blocks")
     scores = HeldOut(folds.method, **scorer(predicted, trainer.y[rows])(trainer.weights[rows]))
-    return Assembled(target, members, shape, tilt, bias, _unflattered(scores, optimism))
+    return Assembled(target, members, shape, tilt, bias, memory, _unflattered(scores, optimism))
 
 
 def complete(
@@ -174,6 +178,7 @@ def complete(
         projection=_projection(assembled.members, trainer, rng),
         rules=rules,
         doubt=doubts.learn(encoder, assembled.members, training, rng),
+        memory=assembled.memory,
         stand_ins=(),
     )
 
@@ -194,7 +199,7 @@ def _projection(members: Members, trainer: Trainer, rng: np.random.Generator) ->
         rng.choice(len(trainer.x), _SAMPLE_ROWS, replace=len(trainer.x) < _SAMPLE_ROWS)
     ]
     width = 2 * trainer.options.hidden[-1]
-    _, hidden = members.run(sample.astype(float), Dense(np.eye(width), np.zeros(width)))
+    hidden = members.run(sample.astype(float), Dense(np.eye(width), np.zeros(width))).features
     return principal_components(hidden)
 
 

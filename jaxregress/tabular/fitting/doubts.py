@@ -53,7 +53,7 @@ def learn(encoder: Encoder, members: Members, rows: Training, rng: np.random.Gen
     """Probe the trained nets, and hold out each measure's edges and each category's levels."""
 
     def predict(x: np.ndarray) -> np.ndarray:
-        return members.run(np.asarray(x, float))[0].mean
+        return members.run(np.asarray(x, float)).latent.mean
 
     size = _PROBE_ROWS if encoder.width < _WIDE_INPUTS else _WIDE_PROBE_ROWS
     sample, others = rows.x[rng.choice(len(rows.x), (2, size), replace=len(rows.x) < 2 * size)]

@@ -16,10 +16,11 @@ from jaxregress.tables.names import level
 from jaxregress.tables.table import Meaning, Table
 from jaxregress.tabular.fitting import clocks, folds, order, selection, supports
 from jaxregress.tabular.fitting.committee import MAX_SEED, Options
-from jaxregress.tabular.model import adaptation
+from jaxregress.tabular.model import adaptation, reasons
 from jaxregress.tabular.model.adaptation import Labelled
 from jaxregress.tabular.model.fitted import Model, Target
 
+_TYPICAL_SAMPLE = 10_000  # rows, from which a few quantiles are taken
 MIN_ROWS = 3  # so that a net which leaves one out still sees a spread
 
 
@@ -96,7 +97,11 @@ def fit_model(
         for position, meaning in enumerate(table.schema.columns)
     )
     schema = replace(table.schema, columns=meanings)
-    return Model(schema, tuple(fitted), flat, float(weights[weights > 0].mean()), clock)
+    model = Model(schema, tuple(fitted), flat, float(weights[weights > 0].mean()), clock)
+    sample = np.random.default_rng(seed).permutation(np.flatnonzero(usable[0]))[:_TYPICAL_SAMPLE]
+    first = targets.columns[0][sample]
+    taught = Table(schema, table.take(sample).columns)
+    return model._replace(typical=reasons.typical_rows(model, taught, first.argsort(kind="stable")))
 
 
 def _without_ranks(table: Table, targets: Table, usable: list[np.ndarray]) -> Table:

@@ -10,6 +10,7 @@ from jaxregress.core import adaptive, xp_numpy
 from jaxregress.core.adaptive import Observations
 from jaxregress.core.adaptive.state import BANK, CONSTANTS, Bank, Constants, blank_rows, map_arrays
 from jaxregress.predictive.marginal import Joined, Marginal
+from jaxregress.predictive.sharing import Sharing
 from jaxregress.tables.table import Table
 from jaxregress.tabular.model import correction, crossing, strays, tracking
 from jaxregress.tabular.model.ensemble import Ensemble, Frozen
@@ -20,6 +21,7 @@ from jaxregress.tabular.model.tracking import Adaptation, Strays, Tracked
 CORRECTING_BANK = BANK._replace(prior=(0.0, 0.3, 1.0, 1.0, 1.0, 1.0, 3.0, 3.0, 30.0, 100.0))
 
 _NUMPY_SECONDS = 1e-3  # for a row; JAX takes a twentieth of that
+_NO_REACH = 1e-3  # without a delay, a stream's errors share nothing
 _MEASURED_ROWS = 1e15  # the features were scaled in training, so no stream re-measures them
 
 
@@ -33,6 +35,13 @@ class Labelled(NamedTuple):
     def take(self, rows: Any) -> "Labelled":
         """Some of the rows."""
         return Labelled(self.table.take(rows), self.y[rows], self.weights[rows])
+
+
+class Predicted(NamedTuple):
+    """One target's rows."""
+
+    marginal: Marginal | Joined
+    sharing: Sharing
 
 
 def start(ensemble: Ensemble) -> Adaptation:
@@ -51,7 +60,7 @@ def with_stated_delay(state: Adaptation, delay: int) -> Adaptation:
     return state._replace(head=state.head._replace(pace=pace))
 
 
-def predict(ensemble: Ensemble, state: Adaptation, table: Table, horizons: np.ndarray) -> Marginal:
+def predict(ensemble: Ensemble, state: Adaptation, table: Table, horizons: np.ndarray) -> Predicted:
     """Each row's distribution, that many rows after the last one learnt."""
     adapted = bool(state.head.rows)
     parts = []
@@ -61,7 +70,8 @@ def predict(ensemble: Ensemble, state: Adaptation, table: Table, horizons: np.nd
             parts.append(correction.ask(ensemble, state, frozen, horizons[rows]))
         else:
             parts.append(correction.uncorrected(ensemble, frozen))
-    return correction.marginal(ensemble, state, parts)
+    sharing = correction.sharing(ensemble, parts, horizons if adapted else horizons + np.inf)
+    return Predicted(correction.marginal(ensemble, state, parts), sharing)
 
 
 def update(ensemble: Ensemble, state: Adaptation, data: Labelled) -> Adaptation:
@@ -82,10 +92,11 @@ def update(ensemble: Ensemble, state: Adaptation, data: Labelled) -> Adaptation:
 
 def stream(
     ensemble: Ensemble, state: Adaptation, data: Labelled, delay: int
-) -> tuple[Adaptation, Marginal | Joined]:
+) -> tuple[Adaptation, Predicted]:
     """Predict each row, and learn its target `delay` rows later."""
     state = _with_queue(ensemble, state, delay)
     marginals = []
+    all_parts = []
     for part, after in strays.stretches(ensemble, state.strays, _taught(data), delay):
         parts = []
         for frozen, rows in _observe(ensemble, state, data.take(part)):
@@ -93,8 +104,10 @@ def stream(
             state, backtest = _run(tracking.stream, ensemble, state, rows)
             parts.append(correction.replay(ensemble, state, frozen, backtest, learnt_before))
         marginals.append(correction.marginal(ensemble, state, parts))
+        all_parts += parts
         state = _with_strays(ensemble, state, after)
-    return state, Joined.of(marginals)
+    sharing = correction.sharing(ensemble, all_parts, np.full(len(data.y), delay + 1.0))
+    return state, Predicted(Joined.of(marginals), sharing._replace(reach=delay / 2 + _NO_REACH))
 
 
 def _unadapted(ensemble: Ensemble, bank: Bank, constants: Constants) -> Adaptation:

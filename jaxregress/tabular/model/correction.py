@@ -11,6 +11,7 @@ from jaxregress.core.head import Prediction
 from jaxregress.predictive.latent import Latent, rise
 from jaxregress.predictive.marginal import Marginal
 from jaxregress.predictive.shapes import Shape
+from jaxregress.predictive.sharing import Sharing
 from jaxregress.predictive.tilts import tilted
 from jaxregress.tabular.model import doubt, strays
 from jaxregress.tabular.model.ensemble import Ensemble, Frozen
@@ -26,6 +27,8 @@ class Corrected(NamedTuple):
     doubt_share: np.ndarray  # (rows,): of the variance
     shapes: np.ndarray  # (shapes, components)
     kinds: np.ndarray  # (rows,): which of those each row has
+    leanings: np.ndarray
+    sources: np.ndarray
 
 
 def precisions(head: adaptive.State, frozen: Latent) -> np.ndarray:
@@ -39,7 +42,12 @@ def uncorrected(ensemble: Ensemble, frozen: Frozen) -> Corrected:
         ensemble, frozen.latent, frozen.doubt_share, frozen.late, ensemble.target.convexity
     )
     kinds = np.zeros(len(frozen.late), np.intp)
-    return Corrected(*widened, *_shapes(frozen, ensemble.shape.weights[None], kinds))
+    return Corrected(
+        *widened,
+        *_shapes(frozen, ensemble.shape.weights[None], kinds),
+        frozen.leanings,
+        frozen.sources,
+    )
 
 
 def ask(ensemble: Ensemble, state: Adaptation, frozen: Frozen, horizons: np.ndarray) -> Corrected:
@@ -59,6 +67,8 @@ def ask(ensemble: Ensemble, state: Adaptation, frozen: Frozen, horizons: np.ndar
     return Corrected(
         *_corrected(ensemble, state, frozen, answer, horizons),
         *_shapes(frozen, state.shape_weights, rungs),
+        frozen.leanings,
+        frozen.sources,
     )
 
 
@@ -74,7 +84,13 @@ def replay(
         first = uncorrected(ensemble, frozen)
         latent = Latent(*np.where(adapted, latent, first.latent))
         share = np.where(adapted, share, first.doubt_share)
-    return Corrected(latent, share, *_shapes(frozen, backtest.shape_weights, np.arange(rows)))
+    return Corrected(
+        latent,
+        share,
+        *_shapes(frozen, backtest.shape_weights, np.arange(rows)),
+        frozen.leanings,
+        frozen.sources,
+    )
 
 
 def marginal(ensemble: Ensemble, state: Adaptation, parts: list[Corrected]) -> Marginal:
@@ -92,6 +108,18 @@ def marginal(ensemble: Ensemble, state: Adaptation, parts: list[Corrected]) -> M
         bias = ensemble.bias + steps / _BLENDS * (doubt_bias - ensemble.bias)
     latent = Latent.join([part.latent for part in parts])
     return strays.scale_after(ensemble, state.strays).marginal(latent, shape.compact(), bias)
+
+
+def sharing(ensemble: Ensemble, parts: list[Corrected], horizons: np.ndarray) -> Sharing:
+    """What the rows' errors have in common, if they are consecutive."""
+    return Sharing(
+        leanings=np.concatenate([part.leanings for part in parts]),
+        doubt_share=np.concatenate([part.doubt_share for part in parts]),
+        sources=np.concatenate([part.sources for part in parts]),
+        places=np.arange(len(horizons), dtype=float),
+        horizons=horizons,
+        memory=ensemble.memory,
+    )
 
 
 def _shapes(frozen: Frozen, shapes: np.ndarray, kinds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

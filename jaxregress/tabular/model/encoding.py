@@ -1,5 +1,6 @@
 """Turn a table's columns into a net's inputs, each on a scale of about 1."""
 
+import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -8,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxregress.core import sizes, xp_numpy
+from jaxregress.tables.names import level
 from jaxregress.tables.table import Table
 from jaxregress.tabular.model.categories import Category, Effects
 
@@ -137,6 +139,15 @@ class Encoder:
         new_levels = [self._fill_levels(x, table, placed) for placed in self.layout]
         unknown = np.column_stack([missing & ~scaling.has_gaps, *new_levels])
         return Encoded(x, inside, beyond * (abs(beyond) > _ROUNDING), unknown)
+
+    def new_levels(self, table: Table, rows: Encoded) -> np.ndarray:
+        """A number for each row, which is equal where the first new level is; 0 without any."""
+        numbers = np.zeros(table.rows)
+        for unit, category in reversed(list(enumerate(self.categories, self.measures))):
+            for row in np.flatnonzero(rows.unknown[:, unit]):
+                label = f"{unit} {level(table.columns[category.position][row])}"
+                numbers[row] = 1 + zlib.crc32(label.encode(errors="replace"))
+        return numbers
 
     def as_new(self, x: np.ndarray, units: Sequence[int]) -> np.ndarray:
         """A copy of some inputs, as if the level were new in each of these units' categories."""

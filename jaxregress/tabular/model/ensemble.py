@@ -12,6 +12,7 @@ from jaxregress.core import Array, Namespace, sizes, xp_numpy
 from jaxregress.predictive.calibration import Calibration
 from jaxregress.predictive.latent import Latent
 from jaxregress.predictive.shapes import Shape
+from jaxregress.predictive.sharing import Memory
 from jaxregress.predictive.tilts import Tilt
 from jaxregress.tables.table import Table
 from jaxregress.tabular.model import doubt, network
@@ -36,6 +37,16 @@ class Frozen(NamedTuple):
     doubt_share: np.ndarray  # (rows,): of the variance, for what training never saw
     late: np.ndarray  # (rows,): variance still to add for a trend, unless the model has adapted
     tilts: np.ndarray | None  # (rows, components): of the shape's weights, if rows have their own
+    leanings: np.ndarray  # (rows, nets): each net's mean
+    sources: np.ndarray  # (rows,): equal for rows that have the same new levels
+
+
+class Outputs(NamedTuple):
+    """Of the members, for some rows."""
+
+    latent: Latent  # their calibrated blend
+    features: np.ndarray  # any projection of the hidden layers
+    leanings: np.ndarray  # (rows, nets): each net's mean
 
 
 @dataclass(frozen=True)
@@ -52,8 +63,8 @@ class Members:
         """A typical variance."""
         return (self.blend or self.calibration).level
 
-    def run(self, x: np.ndarray, projection: Dense | None = None) -> tuple[Latent, np.ndarray]:
-        """The calibrated average for encoded rows, and any projection of their hidden layers.
+    def run(self, x: np.ndarray, projection: Dense | None = None) -> Outputs:
+        """What the members make of encoded rows.
 
         The nets run in float64, so that a row's result does not depend on the rows beside it.
         """
@@ -68,7 +79,9 @@ class Members:
             means, log_vars, features = map(np.concatenate, zip(*tiles, strict=True))
         variances = self.calibration.variances(means.T, log_vars.T)
         latent = Latent(means.mean(axis=1), *variances)
-        return self.blend(latent, self.head(x)) if self.head and self.blend else latent, features
+        if self.head and self.blend:
+            latent = self.blend(latent, self.head(x))
+        return Outputs(latent, features, means)
 
     @cached_property
     def _in_float64(self) -> Net:
@@ -98,6 +111,7 @@ class Ensemble:
     projection: Dense  # from the first and the last net's hidden layers to adaptation's features
     rules: Rules  # by which it adapts
     doubt: Doubt
+    memory: Memory  # of its errors along the rows
     stand_ins: tuple[StandIn, ...]  # a row with several new levels takes the first
 
     def pieces(self, rows: int) -> list[slice]:
@@ -107,7 +121,10 @@ class Ensemble:
     def forward(self, table: Table, *, with_features: bool) -> Frozen:
         """The frozen prediction of some rows, with the doubt about those unlike training's."""
         rows = self.encoder.examine(table)
-        latent, features = self.members.run(rows.x, self.projection if with_features else None)
+        sources = self.encoder.new_levels(table, rows)
+        latent, features, leanings = self.members.run(
+            rows.x, self.projection if with_features else None
+        )
         tilts = self.tilt and self.tilt(tilt_inputs(rows.x, latent, self.members.level))
         moved: np.ndarray | float = 0.0
         if rows.beyond.any():
@@ -121,7 +138,15 @@ class Ensemble:
         convexity = self.target.convexity
         more = doubt.bounded(self.doubt, more, convexity)
         latent = latent._replace(mean=mean).widened(more, convexity)
-        return Frozen(latent, features, np.maximum(1 - familiar / latent.variance, 0), late, tilts)
+        return Frozen(
+            latent,
+            features,
+            np.maximum(1 - familiar / latent.variance, 0),
+            late,
+            tilts,
+            leanings,
+            sources,
+        )
 
     def _from_the_edge(self, latent: Latent, rows: Encoded) -> tuple[Latent, np.ndarray]:
         """Past the training range, variances stay as they were at its edge.
@@ -133,7 +158,7 @@ class Ensemble:
         x = rows.x[far]
         x[:, : self.encoder.measures] = rows.inside[far]
         edge = np.array(latent)
-        edge[:, far], _ = self.members.run(x)
+        edge[:, far] = self.members.run(x).latent
         held = Latent(*edge)
         moved = (latent.mean - held.mean) ** 2 + np.maximum(latent.variance - held.variance, 0)
         return held._replace(mean=latent.mean), moved
@@ -145,7 +170,7 @@ class Ensemble:
         waiting = np.ones(len(mean), bool)
         for units, members in self.stand_ins:
             if len(new := np.flatnonzero(unknown[:, units[0]] & waiting)):
-                own, _ = members.run(self.encoder.as_new(rows.x[new], units))
+                own = members.run(self.encoder.as_new(rows.x[new], units)).latent
                 mean[new] = own.mean
                 aleatoric[new] = np.minimum(aleatoric[new], own.aleatoric)
                 epistemic[new] = own.variance - aleatoric[new]

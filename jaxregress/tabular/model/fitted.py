@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from jaxregress.tables.table import Meaning, Schema
+from jaxregress.tables.table import Meaning, Schema, Table
 from jaxregress.tabular.model.categories import Category
 from jaxregress.tabular.model.clock import Clock, Latest
 from jaxregress.tabular.model.ensemble import Ensemble
@@ -38,6 +38,7 @@ class Model(NamedTuple):
     flat: bool  # whether `y` came as one column, of shape (rows,)
     mean_weight: float  # of the training rows; later weights are relative to it
     clock: Clock | None
+    typical: Table | None = None  # made-up rows that stand for the training rows
 
     @property
     def target_schema(self) -> Schema:

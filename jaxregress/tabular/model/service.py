@@ -1,15 +1,14 @@
 """What a fitted model does with new rows, for all its targets: predict, learn, and judge them."""
 
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from jaxregress.core import adaptive, xp_numpy
-from jaxregress.predictive.marginal import Joined, Marginal
+from jaxregress.predictive.distribution import PredictiveDistribution
 from jaxregress.tables.table import Table
 from jaxregress.tabular.model import adaptation, clock, doubt
-from jaxregress.tabular.model.adaptation import Labelled
+from jaxregress.tabular.model.adaptation import Labelled, Predicted
 from jaxregress.tabular.model.fitted import Model, Target
 from jaxregress.tabular.model.tracking import Adaptation
 
@@ -27,11 +26,13 @@ class Unfamiliar(NamedTuple):
     column: np.ndarray
 
 
-def predict(model: Model, table: Table, horizons: np.ndarray | None) -> Iterator[Marginal]:
-    """Each target's distribution, at these horizons or else at the default ones."""
+def predict(model: Model, table: Table, horizons: np.ndarray | None) -> PredictiveDistribution:
+    """The rows' distribution, at these horizons or else at the default ones."""
+    each = []
     for target in model.targets:
         ahead = _default_horizons(model, target, table) if horizons is None else horizons
-        yield adaptation.predict(target.ensemble, target.adaptation, table, ahead)
+        each.append(adaptation.predict(target.ensemble, target.adaptation, table, ahead))
+    return _distribution(model, table, each)
 
 
 def update(model: Model, rows: list[Labelled]) -> Model:
@@ -49,16 +50,17 @@ def update(model: Model, rows: list[Labelled]) -> Model:
     return model._replace(targets=tuple(targets))
 
 
-def stream(model: Model, rows: list[Labelled], delay: int) -> tuple[Model, list[Marginal | Joined]]:
-    """The model after a stream, and what it predicted for each target along the way."""
+def stream(model: Model, rows: list[Labelled], delay: int) -> tuple[Model, PredictiveDistribution]:
+    """The model after a stream, and what it predicted along the way."""
     targets = []
-    marginals = []
+    each = []
     for target, data in zip(model.targets, rows, strict=True):
         _check_support(target, data)
-        state, marginal = adaptation.stream(target.ensemble, target.adaptation, data, delay)
+        state, predicted = adaptation.stream(target.ensemble, target.adaptation, data, delay)
         targets.append(_adapted(model, target, state, data))
-        marginals.append(marginal)
-    return model._replace(targets=tuple(targets)), marginals
+        each.append(predicted)
+    model = model._replace(targets=tuple(targets))
+    return model, _distribution(model._replace(clock=None), rows[0].table, each)
 
 
 def with_delay(model: Model, delay: int) -> Model:
@@ -86,7 +88,15 @@ def usual_horizon(target: Target) -> float:
 
 
 def unfamiliar(model: Model, table: Table) -> Unfamiliar:
-    """Each row's greatest distance from training, over all columns and targets."""
+    """Each row's `furthest` distance, with its column's name if that is far."""
+    score, blamed = furthest(model, table)
+    column = np.array(model.schema.names, object)[blamed]
+    column[score < 1] = None
+    return Unfamiliar(score, column)
+
+
+def furthest(model: Model, table: Table) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's greatest distance from training, over all targets; and that column's position."""
     score = np.zeros(table.rows)
     blamed = np.zeros(table.rows, np.intp)
     for target in model.targets:
@@ -96,14 +106,21 @@ def unfamiliar(model: Model, table: Table) -> Unfamiliar:
         for rows in ensemble.pieces(table.rows) if len(positions) else ():
             examined = ensemble.encoder.examine(table.take(rows))
             distances = doubt.distances(ensemble.doubt, ensemble.encoder, examined, adapted=adapted)
-            furthest = distances.max(axis=1)
+            greatest = distances.max(axis=1)
             blamed[rows] = np.where(
-                furthest > score[rows], positions[distances.argmax(axis=1)], blamed[rows]
+                greatest > score[rows], positions[distances.argmax(axis=1)], blamed[rows]
             )
-            score[rows] = np.maximum(furthest, score[rows])
-    column = np.array(model.schema.names, object)[blamed]
-    column[score < 1] = None
-    return Unfamiliar(score, column)
+            score[rows] = np.maximum(greatest, score[rows])
+    return score, blamed
+
+
+def _distribution(model: Model, table: Table, each: list[Predicted]) -> PredictiveDistribution:
+    marginals, sharings = zip(*each, strict=True)
+    if model.clock and np.isfinite(times := model.clock.times(table)).all():
+        places = times / model.clock.step * model.clock.rows_per_step
+        sharings = tuple(sharing._replace(places=places) for sharing in sharings)
+    names = tuple(target.meaning.name for target in model.targets)
+    return PredictiveDistribution(marginals, model.flat, names, model.calibration_rows, sharings)
 
 
 def _check_support(target: Target, data: Labelled) -> None:

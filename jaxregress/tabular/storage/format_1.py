@@ -37,7 +37,8 @@ def migrate(document: Record) -> Record:
         "targets": [
             {
                 "meaning": _meaning(name, "number", commands["styles"]),
-                "ensemble": _ensemble(ensemble, old["parameters"].get("target_transform")),
+                "ensemble": _ensemble(ensemble, old["parameters"].get("target_transform"))
+                | {"memory": _memory(held_out)},
                 "adaptation": _adaptation(adaptation),
                 "held_out": held_out,
                 "latest": None,
@@ -47,6 +48,7 @@ def migrate(document: Record) -> Record:
         "flat": old["flat_"],
         "mean_weight": old["mean_weight_"],
         "clock": None,
+        "typical": None,
         "commands": {"time": _time(old, commands), "last_update": commands["last_update"]},
         "notes": write_note(notes),
     }
@@ -167,6 +169,12 @@ def _ensemble(old: Record, transform: str | None) -> Record:
         "doubt": _doubt(old["encoder"], old["shape"]),
         "stand_ins": [],
     }
+
+
+def _memory(held_out: Record) -> Record:
+    """Format 1 did not measure how errors run together. For rows in blocks, assume that they do."""
+    spans = np.array([10.0, 100.0] if held_out["folds"] == "blocks" else [])
+    return {"common": 1 / held_out["rows"], "shares": np.full(len(spans), 0.25), "spans": spans}
 
 
 def _encoder(old: Record) -> Record:

@@ -14,9 +14,10 @@ from jaxregress.core.migration import Record
 from jaxregress.predictive.calibration import Calibration
 from jaxregress.predictive.links import LogLink, RankLink
 from jaxregress.predictive.shapes import Family, Shape
+from jaxregress.predictive.sharing import Memory
 from jaxregress.predictive.support import Bound, Support
 from jaxregress.predictive.tilts import Tilt
-from jaxregress.tables.table import Meaning, Schema
+from jaxregress.tables.table import DATE, Kind, Meaning, Schema, Table
 from jaxregress.tabular.model import seen
 from jaxregress.tabular.model.categories import Category, Effects
 from jaxregress.tabular.model.clock import Clock, Latest
@@ -78,6 +79,7 @@ _KERNEL = _Flat(Kernel, "rates smooth linear level")
 _STRAYS = _Flat(Strays, "rows known pressure at values ends")
 _TILT = _Flat(Tilt, "first bias second reach")
 _MEANING = _Flat(Meaning, "name kind style unit zone declared left_out")
+_MEMORY = _Flat(Memory, "common shares spans")
 _RELATIONS = _Flat(Relations, "axes low high costs")
 _RULES = _Flat(
     Rules,
@@ -101,6 +103,9 @@ def write_contents(contents: Contents) -> Record:
         "flat": model.flat,
         "mean_weight": model.mean_weight,
         "clock": _write_clock(model.clock),
+        "typical": None
+        if model.typical is None
+        else list(map(_write_column, model.typical.columns)),
         "commands": _write_commands(contents.commands),
         "notes": write_note(contents.notes),
     }
@@ -108,8 +113,11 @@ def write_contents(contents: Contents) -> Record:
 
 def read_contents(record: Record) -> Contents:
     """The contents of a document in today's format."""
+    schema = _read_schema(record["schema"])
+    typical = record["typical"]
     model = Model(
-        schema=_read_schema(record["schema"]),
+        schema=schema,
+        typical=typical and Table(schema, list(map(_read_column, typical, schema.kinds))),
         targets=tuple(map(_read_target, record["targets"])),
         flat=record["flat"],
         mean_weight=record["mean_weight"],
@@ -128,6 +136,17 @@ def _write_schema(schema: Schema) -> Record:
 def _read_schema(record: Record) -> Schema:
     columns = tuple(map(_MEANING.read, record["columns"]))
     return Schema(columns, record["named"], tuple(record["missing"]))
+
+
+def _write_column(values: np.ndarray) -> list[Any]:
+    """Dates are in microseconds, and a missing value is None."""
+    if values.dtype == DATE:
+        return np.where(np.isnat(values), np.array(None), values.astype(np.int64)).tolist()
+    return [None if value != value else value for value in values.tolist()]
+
+
+def _read_column(values: list[Any], kind: Kind) -> np.ndarray:
+    return np.array(values, Meaning("", kind).blank(0).dtype)
 
 
 def _write_clock(clock: Clock | None) -> Record | None:
@@ -202,6 +221,7 @@ def _write_ensemble(ensemble: Ensemble) -> Record:
         "mean_limits": [limit if math.isfinite(limit) else None for limit in limits],
         "projection": _DENSE.write(ensemble.projection),
         "rules": _RULES.write(ensemble.rules),
+        "memory": _MEMORY.write(ensemble.memory),
         "doubt": _write_doubt(ensemble.doubt),
         "stand_ins": [
             {"units": each.units, "members": _write_members(each.members)}
@@ -223,6 +243,7 @@ def _read_ensemble(record: Record) -> Ensemble:
         highest_mean=math.inf if highest is None else highest,
         projection=_DENSE.read(record["projection"]),
         rules=_RULES.read(record["rules"]),
+        memory=_MEMORY.read(record["memory"]),
         doubt=_read_doubt(record["doubt"]),
         stand_ins=tuple(
             StandIn(tuple(each["units"]), _read_members(each["members"]))

@@ -1,7 +1,7 @@
-"""Figures of results. Each function draws on `ax`, by default a new one, and returns it."""
+"""Figures of predictions beside the actual values."""
 
 from types import SimpleNamespace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -10,14 +10,11 @@ from scipy import special
 
 from jaxregress import metrics
 from jaxregress.core import sizes
+from jaxregress.plots import canvas
+from jaxregress.plots.canvas import BLUE, GREY, ORANGE
 
-if TYPE_CHECKING:
-    from jaxregress.training.results import SweepResult
-
-__all__ = ["along_stream", "bands", "calibration", "paired_differences", "predicted_against_actual"]
-
-BLUE, ORANGE, GREY = "#1f6fb2", "#d95f02", "#555555"
 MAX_POINTS = 3000  # more would only blot the picture
+_MOST_TRAVEL = 15.0  # of a line, up and down, in heights of its range
 _Z95 = 1.96  # half the width of a standard normal's 95% interval
 _WINDOWS = 10  # a moving window spans a tenth of the rows by default,
 _MIN_WINDOW = 20  # but enough of them for a share to mean something
@@ -51,15 +48,21 @@ def bands(
     actual, mean, lower, upper = _columns(prediction, y, coverage)
     along = mean.argsort().argsort() if x is None else np.ravel(x)
     rows = along.argsort()[:: _stride(along)]
-    ax = _axes(ax, x_label, y_label)
+    ax = canvas.axes(ax, x_label, y_label)
     label = f"{100 * coverage:g}% interval"
-    ax.fill_between(
-        along[rows], lower[rows], upper[rows], color=BLUE, alpha=0.25, lw=0, label=label
-    )
     size = np.clip(60 / len(rows) ** 0.5, 1.2, 4)
+    band = along[rows], lower[rows], upper[rows]
+    # A line that zigzags through many rows would paint over the band, so each row then stands alone.
+    jagged = abs(np.diff(mean[rows])).sum() > _MOST_TRAVEL * np.ptp(mean)
+    if jagged:
+        ax.vlines(*band, color=BLUE, alpha=0.3, lw=size, label=label)
+    else:
+        ax.fill_between(*band, color=BLUE, alpha=0.25, lw=0, label=label)
     ax.plot(along[rows], actual[rows], ".", color=GREY, ms=size, alpha=0.7, label="actual")
-    ax.plot(along[rows], mean[rows], color=BLUE, lw=1.5, label="mean")
-    ax.legend(frameon=False, loc="upper left")
+    ax.plot(along[rows], mean[rows], "." if jagged else "-", color=BLUE, ms=size / 2, label="mean")
+    ax.set_ylim(canvas.limits(actual, lower, upper))
+    canvas.label_dates(ax, along)
+    canvas.legend(ax)
     return ax
 
 
@@ -82,13 +85,15 @@ def predicted_against_actual(
     columns = _columns(prediction, y, coverage)
     actual, mean, lower, upper = columns[:, :: _stride(columns[0])]
     missed = (actual < lower) | (actual > upper)
-    ax = _axes(ax, f"predicted {label}", f"actual {label}")
+    ax = canvas.axes(ax, f"predicted {label}", f"actual {label}")
     ax.plot(
         mean[~missed], actual[~missed], ".", color=BLUE, ms=3, alpha=0.5, label="inside interval"
     )
     ax.plot(mean[missed], actual[missed], ".", color=ORANGE, ms=4, label="outside")
     ax.axline((mean[0], mean[0]), slope=1, color=GREY, lw=1)
-    ax.legend(frameon=False, loc="upper left")
+    ax.set_xlim(canvas.limits(mean))
+    ax.set_ylim(canvas.limits(actual))
+    canvas.legend(ax)
     return ax
 
 
@@ -109,13 +114,13 @@ def calibration(prediction: Any, y: ArrayLike, *, ax: Axes | None = None) -> Axe
     stated = np.linspace(0, 1, 51)
     found = _covered(prediction, actual, stated[:, None])[:, known].mean(axis=1)
     chance = _Z95 * np.sqrt(stated * (1 - stated) / known.sum())
-    ax = _axes(ax, "stated coverage", "found coverage")
+    ax = canvas.axes(ax, "stated coverage", "found coverage")
     ax.fill_between(
         stated, stated - chance, stated + chance, color=GREY, alpha=0.25, lw=0.5, label="calibrated"
     )
     ax.plot(stated, found, color=BLUE, label="model")
     ax.set(xlim=(0, 1), ylim=(0, 1))
-    ax.legend(frameon=False, loc="upper left")
+    canvas.legend(ax)
     return ax
 
 
@@ -125,6 +130,8 @@ def along_stream(
     *,
     coverage: float = 0.9,
     window: int | None = None,
+    x: ArrayLike | None = None,
+    x_label: str = "row",
     ax: Axes | None = None,
 ) -> Axes:
     """Coverage and RMSE over a moving window of rows.
@@ -135,22 +142,26 @@ def along_stream(
         y: The actual values, one for each row. Those that are NaN are left out.
         coverage: Of the intervals: 0.9 means 90%.
         window: The rows in the window; by default a tenth of them.
+        x: Each row's place on the horizontal axis, such as its date; by default its number.
+        x_label: That axis's name.
         ax: Where to draw; by default on a new figure.
 
     Returns:
         The axes.
     """
     columns = _columns(prediction, y, coverage)
-    rows = np.flatnonzero(~np.isnan(columns[0]))
+    along = np.arange(columns.shape[1]) if x is None else np.ravel(x)
+    rows = along.argsort(kind="stable")
+    rows = rows[~np.isnan(columns[0, rows])]
     actual, mean, *_ = columns[:, rows]
     size = min(window or max(len(rows) // _WINDOWS, _MIN_WINDOW), len(rows))
 
     def moving(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         sums = np.concatenate([[0], values.cumsum()])
         means = (sums[size:] - sums[:-size]) / size
-        return rows[size - 1 :: _stride(rows)], means[:: _stride(rows)]
+        return along[rows[size // 2 :][: len(means) : _stride(rows)]], means[:: _stride(rows)]
 
-    ax = _axes(ax, "row", f"coverage of the last {size:,} rows")
+    ax = canvas.axes(ax, x_label, f"coverage of {size:,} rows at a time")
     ax.axhline(coverage, color=BLUE, lw=1, ls=":")
     ax.plot(*moving(_covered(prediction, columns[0], coverage)[rows]), color=BLUE)
     ax.set_ylim(0, 1.02)
@@ -160,45 +171,8 @@ def along_stream(
     errors.plot(where, np.sqrt(squared), color=ORANGE, lw=1)
     errors.set_ylim(0, 2 * np.sqrt(squared.max()) or 1)
     errors.set_ylabel("RMSE", color=ORANGE)
+    canvas.label_dates(ax, along)
     errors.spines["top"].set_visible(False)
-    return ax
-
-
-def paired_differences(
-    runs: "SweepResult", metric: str | None = None, *, ax: Axes | None = None, **baseline: Any
-) -> Axes:
-    """Each run minus its pair in a baseline setting, with the mean and its 95% interval.
-
-    Args:
-        runs: What `sweep` returned.
-        metric: One of the names in `runs.metrics`; by default "nll", or "loss" if there is none.
-        ax: Where to draw; by default on a new figure.
-        **baseline: The setting to compare with, as for `runs.paired`.
-
-    Returns:
-        The axes.
-    """
-    estimate = runs.paired(metric, **baseline)
-    title, differences = runs.differences(metric, **baseline)
-    name, _, rest = title.partition(",")
-    ax = _axes(ax, "", f"{name.upper()},{rest}")
-    ax.axhline(0, color=GREY, lw=1)
-    labels: list[str] = []
-    for index in np.ndindex(estimate.mean.shape):
-        points = differences[(..., *index, slice(None))].compressed()
-        if (
-            points.any() or not len(points) or estimate.mean.size == 1
-        ):  # all but the baseline itself
-            at = len(labels)
-            ax.plot(at + np.linspace(-0.2, 0, len(points)), points, ".", color=GREY, alpha=0.6)
-            half_width = estimate.upper[index] - estimate.mean[index]
-            ax.errorbar(at + 0.1, estimate.mean[index], half_width, fmt="o", color=BLUE, capsize=4)
-            axes = zip(estimate.labels, index, strict=True)
-            labels.append(
-                "\n".join(f"{name} {values[i]}" for (name, values), i in axes if len(values) > 1)
-            )
-    ax.set_xticks(range(len(labels)), labels, parse_math=False)
-    ax.set_xlim(-0.6, len(labels) - 0.4)
     return ax
 
 
@@ -240,14 +214,3 @@ def _covered(prediction: Any, actual: np.ndarray, coverage: ArrayLike) -> np.nda
 
 def _stride(values: np.ndarray) -> int:
     return sizes.divide_up(len(values), MAX_POINTS)
-
-
-def _axes(ax: Axes | None, x_label: str, y_label: str) -> Axes:
-    if ax is None:
-        from matplotlib import pyplot  # it starts a backend, which a given `ax` does not need
-
-        ax = pyplot.subplots(layout="constrained")[1]
-    ax.set_xlabel(x_label, parse_math=False, usetex=False)  # names are text, never markup
-    ax.set_ylabel(y_label, parse_math=False, usetex=False)
-    ax.spines[["top", "right"]].set_visible(False)
-    return ax
