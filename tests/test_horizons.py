@@ -77,7 +77,7 @@ def test_what_the_user_states_comes_first(dated):
     assert_allclose(dated.predict(TABLE[:9]), dated.predict(TABLE[:9], horizon=1))  # in the past
     dated.partial_fit(TABLE[:0], Y[:0], delay=7)
     assert_allclose(stds(), stds(horizon=8))
-    assert (stds(horizon=2) < stds()).all()
+    assert stds(horizon=2)[0] < stds()[0] < stds(horizon=40)[0]
     assert dated.reset().model_.delay is None
 
 

@@ -52,7 +52,7 @@ def bands(
     label = f"{100 * coverage:g}% interval"
     size = np.clip(60 / len(rows) ** 0.5, 1.2, 4)
     band = along[rows], lower[rows], upper[rows]
-    # A line that zigzags through many rows would paint over the band, so each row then stands alone.
+    # A line that zigzags would paint over the band, so each row then stands alone.
     jagged = abs(np.diff(mean[rows])).sum() > _MOST_TRAVEL * np.ptp(mean)
     if jagged:
         ax.vlines(*band, color=BLUE, alpha=0.3, lw=size, label=label)

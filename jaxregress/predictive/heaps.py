@@ -2,7 +2,8 @@
 
 People heap their answers, and a smooth model cannot know that two children are commoner than one or
 three. So the mean of the held-out rows' distributions is matched with those rows' own distribution,
-at both edges of each common value.
+at both edges of each common value. Above a pile, and on a log scale whose means are biased, the
+upper tail is matched too, since it decides the mean.
 """
 
 from dataclasses import replace
@@ -13,25 +14,32 @@ from jaxregress.predictive.marginal import Marginal
 from jaxregress.predictive.support import Support
 
 COMMON = 0.04  # of the rows
-TRUSTED_ROWS = 15.0  # the model's own share counts as much as this many rows beyond an edge
+TRUSTED_ROWS = 5.0  # the model's own share counts as much as this many rows beyond an edge
 LEAST_TAIL_ROWS = 5
 
+MOST_STRETCH = 1.5  # of the tail past the last edge, so that one extreme row does not set it
+BIAS_STANDARD_ERRORS = 2.0
+
 _POOLED_ROWS = 2000
+_FAR = 1e3  # in mean excesses
 
 
-def matched(predicted: Marginal, y: np.ndarray, weights: np.ndarray, *, tail: bool) -> Support:
+def matched(predicted: Marginal, y: np.ndarray, weights: np.ndarray, *, logged: bool) -> Support:
     """The support with its edges moved.
 
     Args:
         predicted: For the held-out rows, under a support that has not been moved.
         y: Their targets.
         weights: Their weights, summing to their effective number.
-        tail: Match the upper tail too. On a log scale it decides whether means are biased.
+        logged: Whether they are learnt on a log scale.
     """
     support = predicted.support
     low, high = support.cells(y)
     values, counts = np.unique(y[high > low], return_counts=True)
     edges = np.ravel(support.cells(values[counts >= COMMON * len(y)]))
+    errors = weights * (predicted.moments.mean - y)
+    biased = abs(errors.sum()) > BIAS_STANDARD_ERRORS * np.linalg.norm(errors)
+    tail = (support.low.piled or (logged and biased)) and support.high.value == np.inf
     if tail:
         beyond = len(y) >> np.arange(2, len(y).bit_length())
         edges = np.r_[edges, np.sort(high)[-beyond[beyond >= LEAST_TAIL_ROWS]]]
@@ -39,21 +47,28 @@ def matched(predicted: Marginal, y: np.ndarray, weights: np.ndarray, *, tail: bo
     if not len(edges):
         return support
 
-    points, below = _pooled(predicted, weights)
+    points, masses = _pooled(predicted, weights)
+    below = masses.cumsum() - masses / 2
     modelled = np.interp(edges, points, below)
     found = (high <= edges[:, None]) @ weights / weights.sum()
     rows = np.minimum(found, 1 - found) * weights.sum()
     wanted = modelled + rows / (rows + TRUSTED_ROWS) * (found - modelled)
     moved = np.maximum.accumulate(np.interp(wanted, below, points))
+    outer, further = high > edges[-1], points > moved[-1]
+    if tail and outer.any() and masses[further].any():
+        excess = np.average(support.middles(y[outer]) - edges[-1], weights=weights[outer])
+        usual = np.average(points[further] - moved[-1], weights=masses[further])
+        edges = np.r_[edges, edges[-1] + _FAR * min(excess, MOST_STRETCH * usual)]
+        moved = np.r_[moved, moved[-1] + _FAR * usual]
     apart = np.r_[True, np.diff(moved) > 0]
     return support._replace(edges=edges[apart], moved_edges=moved[apart])
 
 
 def _pooled(predicted: Marginal, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The mean of the rows' distribution functions on the open scale, as points and values."""
+    """The mean of the rows' distributions on the open scale, as rising points and masses."""
     rows = slice(None, None, 1 + len(predicted) // _POOLED_ROWS)
     some = replace(predicted.take(rows), support=Support())
     points = some.at_error(some.shape.family.nodes[:, None]).T.ravel()
     masses = (weights[rows, None] * some.shape.node_masses).ravel()
     order = points.argsort()
-    return points[order], (masses[order].cumsum() - masses[order] / 2) / masses.sum()
+    return points[order], masses[order] / masses.sum()

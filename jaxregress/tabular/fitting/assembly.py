@@ -16,7 +16,7 @@ from jaxregress.tabular.fitting import blending, doubts, kernels, supports
 from jaxregress.tabular.fitting.committee import Committee, Trainer
 from jaxregress.tabular.fitting.folds import Folds
 from jaxregress.tabular.model.encoding import Encoder
-from jaxregress.tabular.model.ensemble import Ensemble, Members, tilt_inputs
+from jaxregress.tabular.model.ensemble import Ensemble, Members
 from jaxregress.tabular.model.fitted import HeldOut
 from jaxregress.tabular.model.network import Dense, Net
 from jaxregress.tabular.model.targets import TargetScale
@@ -128,7 +128,7 @@ def assemble(
         held_out = blend(held_out, head.held_out)
 
     each = likelihoods(cells.errors(held_out.mean, np.sqrt(held_out.variance)))
-    inputs = tilt_inputs(trainer.x[rows], held_out, members.level / optimism)
+    inputs = trainer.x[rows]
     by_fold = folds.labels[rows].argsort(kind="stable")
     errors = tilts.Errors(inputs, each, weights)
     shape, tilt = tilts.fit_tilt(fit_shape(each, weights), errors, by_fold, rng.spawn(1)[0])
@@ -138,9 +138,9 @@ def assemble(
         members = replace(members, blend=members.blend._replace(offset=bias))
         held_out = held_out.shifted(bias * np.sqrt(held_out.variance))
 
-    if target.support.is_discrete:
+    if target.support.is_discrete or target.is_logged:
         predicted_so_far = target.marginal(held_out, own, bias)
-        support = heaps.matched(predicted_so_far, trainer.y[rows], weights, tail=target.is_logged)
+        support = heaps.matched(predicted_so_far, trainer.y[rows], weights, logged=target.is_logged)
         target = target._replace(support=support)
 
     predicted = PredictiveDistribution((target.marginal(held_out, own, bias),), True)

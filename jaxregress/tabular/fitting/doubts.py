@@ -1,6 +1,7 @@
 """Learn how much wider an interval must be for each way in which a row can be unfamiliar."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -52,8 +53,12 @@ class Training(NamedTuple):
 def learn(encoder: Encoder, members: Members, rows: Training, rng: np.random.Generator) -> Doubt:
     """Probe the trained nets, and hold out each measure's edges and each category's levels."""
 
+    # A kernel head remembers some of its rows' noise, so it is probed only where it leads.
+    leads = members.blend and members.blend.share > 1 / 2
+    probed = members if leads else replace(members, head=None)
+
     def predict(x: np.ndarray) -> np.ndarray:
-        return members.run(np.asarray(x, float)).latent.mean
+        return probed.run(np.asarray(x, float)).latent.mean
 
     size = _PROBE_ROWS if encoder.width < _WIDE_INPUTS else _WIDE_PROBE_ROWS
     sample, others = rows.x[rng.choice(len(rows.x), (2, size), replace=len(rows.x) < 2 * size)]

@@ -125,7 +125,7 @@ class Ensemble:
         latent, features, leanings = self.members.run(
             rows.x, self.projection if with_features else None
         )
-        tilts = self.tilt and self.tilt(tilt_inputs(rows.x, latent, self.members.level))
+        tilts = self.tilt and self.tilt(rows.x)
         moved: np.ndarray | float = 0.0
         if rows.beyond.any():
             latent, moved = self._from_the_edge(latent, rows)
@@ -177,11 +177,6 @@ class Ensemble:
                 unknown[new[:, None], units] = False
                 waiting[new] = False
         return Latent(mean, epistemic, aleatoric), rows._replace(unknown=unknown)
-
-
-def tilt_inputs(x: np.ndarray, latent: Latent, level: float) -> np.ndarray:
-    """What a row's shape may depend on: its inputs, its mean and its spread."""
-    return np.column_stack([x, latent.mean, np.log(latent.variance / level) / 2])
 
 
 def _run_tile(
