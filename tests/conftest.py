@@ -1,3 +1,5 @@
+import os
+
 import jax
 import numpy as np
 import pytest
@@ -5,6 +7,10 @@ from hypothesis import HealthCheck, settings
 
 from jaxregress import cli
 from jaxregress._runtime import startup
+
+# For the workers, which share the cores: idle threads should sleep, and not spin.
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
 
 settings.register_profile(
     "seeded",

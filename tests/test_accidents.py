@@ -23,7 +23,7 @@ def trained():
     return HeteroscedasticRegressor(steps=500).fit(TABLE[:1500], Y[:1500])
 
 
-@pytest.fixture(params=["dated", "undated"])
+@pytest.fixture(params=["dated", pytest.param("undated", marks=pytest.mark.slow)])
 def model(trained, request):
     model = copy.copy(trained)
     if request.param == "undated":
@@ -80,6 +80,7 @@ def test_a_stuck_logger(trained, inputs):
 
 @both
 @pytest.mark.parametrize("quiet", [0, 1e-4])
+@pytest.mark.slow
 def test_a_long_idle_stretch(stream, quiet):
     x, y = linear(3900, 3)
     clean = stream(x, y)

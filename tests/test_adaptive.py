@@ -214,6 +214,7 @@ def test_each_filter_is_a_textbook_kalman_filter(number, rng):
 
 
 @given(st.lists(st.integers(0, 40), max_size=3))
+@pytest.mark.slow
 def test_a_delayed_stream_may_be_cut_anywhere(cuts):
     x, y = (array.astype(float) for array in linear(40, 3))
     whole, _ = with_torch(x, y, delay=5)

@@ -25,6 +25,7 @@ def predict(state, x):
 @given(
     st.integers(1, 59), st.booleans(), st.floats(0.01, 100), st.floats(0.01, 100), st.floats(0.1, 1)
 )
+@pytest.mark.slow
 def test_two_updates_match_the_exact_posterior(cut, intercept, precision, noise, forgetting):
     options = {
         "fit_intercept": intercept,

@@ -22,8 +22,8 @@ def exact_head(x, y, weights, forgetting, forget_prior):
     [
         (1.0, False, 2e-3, 1e-4),
         (0.99, False, 0.05, 0.05),
-        (0.9, False, 0.05, 0.05),
-        (0.5, False, 2e-3, 1e-4),
+        pytest.param(0.9, False, 0.05, 0.05, marks=pytest.mark.slow),
+        pytest.param(0.5, False, 2e-3, 1e-4, marks=pytest.mark.slow),
         (0.99, True, 2e-3, 1e-3),
         (0.9, True, 0.05, 0.05),
     ],
@@ -65,6 +65,7 @@ def test_no_prediction_sees_its_own_or_a_later_target(forgetting, target):
 
 
 @pytest.mark.parametrize("bound", [None, 0.95])
+@pytest.mark.slow
 def test_streams_under_vmap_with_traced_forgetting(bound):
     x, y = (array.reshape(2, 50, -1) for array in linear(100, 3))
     rates = np.array([1.0, 0.95])

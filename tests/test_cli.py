@@ -161,6 +161,7 @@ def test_an_interrupted_update_leaves_the_model(monkeypatch, command):
     assert Path("model").read_bytes() == before
 
 
+@pytest.mark.slow
 def test_two_updates_at_once_both_count():
     write("new.csv", *cars(1200, seed=1))  # long enough for JAX
     for process in [as_process("update", "model", table) for table in ("train.csv", "new.csv")]:

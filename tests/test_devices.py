@@ -62,6 +62,7 @@ def test_four_devices(alone, tmp_path):
     assert_agrees(results(tmp_path, [4])[0], alone)
 
 
+@pytest.mark.slow
 def test_two_processes(alone, tmp_path):
     try:
         local = ipaddress.ip_address(socket.gethostbyname(socket.gethostname())).is_loopback
@@ -104,6 +105,7 @@ def long_sweep(folder, y=Y, **changes):
     return sweep(HeteroscedasticMLP((16,)), X, y, **options | changes)
 
 
+@pytest.mark.slow
 def test_a_killed_sweep_resumes(tmp_path):
     def finished():
         return {path: path.stat().st_mtime_ns for path in tmp_path.glob("run-*")}

@@ -185,6 +185,7 @@ def test_a_sorted_table_is_not_a_time_series(key):
 
 
 @pytest.mark.parametrize("cv", [None, GroupKFold(3)])
+@pytest.mark.slow
 def test_groups_are_held_out_whole(cv, rng):
     groups = np.repeat(np.arange(50), 30)
     x, y = X[groups] + 1e-3 * rng.normal(size=(1500, 1)), rng.normal(size=50)[groups]

@@ -76,6 +76,7 @@ def test_what_training_never_saw_widens_the_interval(model, change):
     assert np.median(std) > np.median(model.predict(NEW, return_std=True)[1])
 
 
+@pytest.mark.slow
 def test_useless_columns_are_harmless():
     def padded(table):
         return table.assign(same=3, empty=np.nan, twin=table.weight, word="x", nothing=None)
@@ -87,6 +88,7 @@ def test_useless_columns_are_harmless():
     np.testing.assert_allclose(std, Y.std(), rtol=0.15)
 
 
+@pytest.mark.slow
 def test_many_levels_are_learnt_without_leaking(rng):
     shop, effects = rng.integers(300, size=4000), rng.normal(size=300)
     table = pd.DataFrame(
@@ -99,6 +101,7 @@ def test_many_levels_are_learnt_without_leaking(rng):
     assert 0.86 < np.mean((lower < y[3000:]) & (y[3000:] < upper)) < 0.95
 
 
+@pytest.mark.slow
 def test_dates_show_their_cycles(rng):
     when = pd.Series(np.datetime64("2020-01-01") + rng.integers(0, 24 * 120, 2000).astype("m8[h]"))
     y = (
@@ -111,6 +114,7 @@ def test_dates_show_their_cycles(rng):
     assert rmse(model, later, y) < 0.4
 
 
+@pytest.mark.slow
 def test_free_text_takes_no_room(rng):
     table = pd.DataFrame(
         {"note": [f"row {i}" for i in range(20_000)], "x": rng.normal(size=20_000)}

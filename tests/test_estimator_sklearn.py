@@ -3,6 +3,7 @@
 import pickle
 
 import numpy as np
+import pytest
 from oracles import fan
 from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.pipeline import make_pipeline
@@ -31,6 +32,7 @@ def test_check_estimator(estimator, check):
     check(estimator)
 
 
+@pytest.mark.slow
 def test_pipelines_and_searches():
     pipeline = make_pipeline(StandardScaler(), quick())
     assert cross_val_score(pipeline, X, Y, cv=3).min() > 0.8

@@ -40,6 +40,7 @@ def test_thompson_sampling(run):
     assert regret[-10:].mean() < 0.05 * regret[0]
 
 
+@pytest.mark.slow
 def test_adapt_last_layer(run):
     result = run("adapt_last_layer")
     assert result["frozen"][1] < 0.5
@@ -48,6 +49,7 @@ def test_adapt_last_layer(run):
         assert coverage == pytest.approx(0.9, abs=0.03)
 
 
+@pytest.mark.slow
 def test_drifting_demand(run, tmp_path):
     frozen, adapted = run("drifting_demand", tmp_path / "drift.png")["coverages"]
     assert frozen < 0.1 < 0.8 < adapted
@@ -85,6 +87,7 @@ def test_fine_tuning(run):
     assert errors["fine-tuned"] < 0.5 * min(errors["pretrained"], errors["from scratch"])
 
 
+@pytest.mark.slow
 def test_head_on_embeddings(run):
     library = pytest.importorskip("sentence_transformers")
     try:

@@ -188,10 +188,12 @@ def error_on(truth, columns, rows, noise, rng):
     return np.sqrt(np.mean((model.predict(x[rows:]) - truth(x[rows:])) ** 2)), model
 
 
+@pytest.mark.slow
 def test_waves_resolve_fine_detail(rng):
     assert error_on(lambda x: np.sin(9 * x[:, 0]) + x[:, 1], 3, 600, 0.1, rng)[0] < 0.1
 
 
+@pytest.mark.slow
 def test_gates_shut_useless_inputs(rng):
     error, model = error_on(lambda x: np.sin(2 * x[:, 0]) * x[:, 1], 30, 400, 0.1, rng)
     importance = model.model_.targets[0].ensemble.doubt.unknown

@@ -134,6 +134,7 @@ def test_schedules_batch_sizes_and_functions_as_values(tmp_path):
         SweepResult.load(tmp_path / "runs", model).run(0, 0, 0, 0, 0).predict(X)
 
 
+@pytest.mark.slow
 def test_a_rate_that_cannot_be_traced_still_works():
     def warming(rate):
         return optax.adam(optax.warmup_cosine_decay_schedule(0.0, rate, 2, 8))

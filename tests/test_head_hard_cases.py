@@ -108,6 +108,7 @@ def test_nearly_equal_rows(Head):
     assert_allclose(head.predict(x)[0][0], 0.990, atol=0.005)
 
 
+@pytest.mark.parametrize("Head", [JaxHead, pytest.param(TorchHead, marks=pytest.mark.slow)])
 def test_a_million_single_rows(Head):
     x, y = linear(1_000_000, 4)
     head = Head(4, noise_variance=0.01).learn_singly(x, y)

@@ -183,6 +183,7 @@ heads = pytest.mark.parametrize("make", [JaxHead, AdaptiveBayesianHead])
 
 
 @heads
+@pytest.mark.slow
 def test_the_heads_cover_a_batch_ahead(make, rng):
     x, y = linear(6000, 3)
     y += signal.lfilter([0.2], [1, -0.95], rng.normal(size=6000))[:, None]
@@ -218,6 +219,7 @@ def test_a_head_keeps_to_its_delay(make, delay, horizon):
     )
 
 
+@pytest.mark.slow
 def test_horizons_may_be_traced_and_a_long_update_is_one_update():
     x, y = linear(33_000, 1)
     state = streaming.update(streaming.init(1), x, y)

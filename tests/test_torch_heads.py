@@ -33,6 +33,7 @@ def predict(head, x=X):
 @given(
     st.integers(1, 59), st.booleans(), st.floats(0.01, 100), st.floats(0.01, 100), st.floats(0.1, 1)
 )
+@pytest.mark.slow
 def test_torch_jax_and_the_oracle_agree(cut, intercept, precision, noise, forgetting):
     options = {"fit_intercept": intercept, "prior_precision": precision, "noise_variance": noise}
     head = RecursiveBayesianHead(3, 2, forgetting_factor=forgetting, **options).double()

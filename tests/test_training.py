@@ -110,6 +110,7 @@ def test_dropout_changes_from_step_to_step():
     assert len(set(run.history["loss"].tolist())) == 5
 
 
+@pytest.mark.slow
 def test_train_works_inside_jit_vmap_and_grad():
     def final_loss(key, beta, rate=1e-2):
         return train(SMALL, X, Y, key=key, beta=beta, learning_rate=rate, epochs=2).history["loss"][

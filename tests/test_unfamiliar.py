@@ -177,6 +177,7 @@ def test_a_series_that_only_grows_keeps_its_index(rng):
     assert order.is_a_rank(index, -np.sort(rng.poisson(3, 200)))
 
 
+@pytest.mark.slow
 def test_small_tables_cover_what_they_state_and_report():
     scores = []
     for seed in range(25):
