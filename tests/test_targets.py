@@ -39,6 +39,7 @@ def counts():
     ("y", "found"),
     [
         (NOISE, "any number"),
+        (1e-9 * NOISE, "any number"),
         (170 + 8 * NOISE, "any number"),
         (np.exp(NOISE), "any number from 0"),
         (stats.norm.cdf(NOISE), "any number from 0 up to 1"),
@@ -134,6 +135,14 @@ def test_heaped_answers_get_their_chance():
     children[(abs(children - 2) == 1) & (RNG.random(4000) < 0.25)] = 2
     chance = np.exp(fit(children).predict_distribution(X[NEW]).log_prob(2)).mean()
     assert chance == pytest.approx(np.mean(children[TRAINING] == 2), abs=0.02)
+
+
+def test_without_piles_counts_still_start_at_0():
+    predicted = fit(COUNTS, discrete=False).predict_distribution(X[NEW])
+    lower, upper = predicted.interval(0.9)
+    assert lower.min() == 0
+    assert np.mean((lower <= COUNTS[NEW]) & (COUNTS[NEW] <= upper)) > 0.8
+    assert predicted.mean.mean() == pytest.approx(COUNTS[NEW].mean(), rel=0.2)
 
 
 def test_given_bounds_and_densities():

@@ -97,9 +97,15 @@ class Marginal:
         return np.concatenate(scores, axis=-1)
 
     def chance_of(self, y: np.ndarray) -> np.ndarray:
-        """The probability of exactly y: 0, but for a pile or a step."""
+        """The probability of exactly y: 0, but for a step, a pile, or a bound without a margin."""
+        if self.support.is_plain:
+            return np.zeros(np.broadcast_shapes(y.shape, self.location.shape))
+        if self.support.step:
+            return np.exp(self.log_prob(y))
         low, high = self.support.cells(y)
-        return np.where(high > low, np.exp(self.log_prob(y)), 0.0)
+        at_bound = (y == self.support.low.value) | (y == self.support.high.value)
+        jump = self.cdf(y) - self.cdf(np.nextafter(y, -np.inf))
+        return np.where((high > low) | at_bound, jump, 0.0)
 
     def quantile(self, q: np.ndarray) -> np.ndarray:
         """The least value whose `cdf` reaches q."""

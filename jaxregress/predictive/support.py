@@ -22,7 +22,7 @@ class Bound(NamedTuple):
     value: float
     piled: bool = False  # whether all that would lie beyond it lies on it
     inferred: bool = False  # whether it gives way when the data cross it
-    margin: float = 0.0  # if not piled: all that would lie beyond is squeezed into this much
+    margin: float = 0.0  # all that would lie beyond is squeezed into this much, if it is not 0
 
 
 class Support(NamedTuple):

@@ -40,7 +40,9 @@ def candidates(y: np.ndarray, support: Support, transform: str | None) -> list[T
     if transform != "auto":
         return found
     low, high = np.quantile(y, [0.05, 0.95])
-    if y.min() >= 0 and high > LOG_SPAN * low and _skewness(y) > LOG_SKEWNESS:
+    # Many equal least values, if they may not be a pile, would be a spike that biases the means.
+    spiked = low == y.min() and not support.is_discrete and len(y) >= RANK_ROWS
+    if y.min() >= 0 and high > LOG_SPAN * low and _skewness(y) > LOG_SKEWNESS and not spiked:
         found.append(log_scale(unsqueezed.middles(y))._replace(support=unsqueezed))
     if len(y) >= RANK_ROWS and (link := _rank_link(y, support)) and _has_a_valley(link):
         found.append(TargetScale(0.0, 1.0, link, support))

@@ -21,6 +21,7 @@ NATURAL_TOPS = 1.0, 100.0  # of shares and percentages
 _LEAST_ROWS = 10  # fewer could be whole numbers by chance
 _STEPS = 1000.0, 100.0, 50.0, 25.0, 20.0, 10.0, 5.0, 2.0, 1.0, 0.5, 0.25, 0.2, 0.1
 _MOST_STEPS = 30  # a step other than 1 is taken only for a coarse scale,
+_LEAST_STEPS = 4  # of which this many occur, and
 _ROWS_PER_STEP = 5  # that has this many rows for each of its steps
 _LARGEST_WHOLE = 2.0**40  # above this, a cell of width 1 drowns in rounding
 _NEIGHBOURS = 0.1  # the share of the rows, on either side, that shows the density around a pile
@@ -37,7 +38,7 @@ class Tally(NamedTuple):
 
 def find(name: str, y: np.ndarray, bounds: Any, discrete: Any) -> Support:
     """The support of these targets, under the estimator's `bounds` and `discrete`."""
-    tally = Tally(*np.unique(y, return_counts=True))
+    tally = Tally(*np.unique(y + 0.0, return_counts=True))  # never -0
     enough = len(y) >= _LEAST_ROWS and len(tally.values) > 1
     step = _step(tally) if discrete == "auto" and enough else 0.0
     if discrete not in ("auto", False):
@@ -74,8 +75,13 @@ def _step(tally: Tally) -> float:
         return 0.0
     most_steps = min(_MOST_STEPS, tally.counts.sum() / _ROWS_PER_STEP)
     for step in _STEPS:
-        coarse = np.ptp(tally.values) / step <= most_steps
-        if (step == 1 or coarse) and not Support(step=step).off_the_step(tally.values).any():
+        steps = np.ptp(tally.values) / step
+        coarse = steps <= most_steps and len(tally.values) >= _LEAST_STEPS
+        if (
+            (step == 1 or coarse)
+            and steps > 1 / 2
+            and not Support(step=step).off_the_step(tally.values).any()
+        ):
             return step
     return 0.0
 
@@ -110,9 +116,9 @@ def _inferred_bounds(
         ends_abruptly = (
             step and counts[end] * min(counts[end] / counts[inner], 1) / 2 >= EXPECTED_BEYOND
         )
-        if piled[end] or ends_abruptly:
-            return Bound(float(values[end]), True, True) if allow_piles else Bound(none)
-        counted = step == 1 and values[end] == 0 and end == 0  # a count of nothing
+        if allow_piles and (piled[end] or ends_abruptly):
+            return Bound(float(values[end]), True, True)
+        counted = end == 0 and values[0] == 0 and (step == 1 or piled[0])  # rows that have nothing
         if natural and (counted or would_cross(natural[0])):
             return Bound(natural[0], bool(step), True)
         return Bound(none)
@@ -143,9 +149,9 @@ def _given_bounds(
 
 
 def _with_margin(y: np.ndarray, bound: Bound) -> Bound:
-    """A bound without a pile squeezes its tail into the stretch that holds the nearest few rows."""
-    away = abs(y - bound.value)[y != bound.value]
-    if bound.piled or np.isinf(bound.value) or not len(away):
+    """A bound that no row lies on squeezes its tail into the stretch of the nearest few rows."""
+    away = abs(y - bound.value)
+    if bound.piled or np.isinf(bound.value) or not away.all():
         return bound
     return bound._replace(
         margin=float(min(np.quantile(away, MARGIN_SHARE), _WIDEST_MARGIN * np.ptp(y)))
