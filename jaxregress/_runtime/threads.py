@@ -1,6 +1,5 @@
 """Spread NumPy's work over the cores, without BLAS's own threads getting in the way."""
 
-import os
 import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -16,9 +15,12 @@ _Result = TypeVar("_Result")
 _limiting = threading.Lock()
 
 
+@cache
 def cores() -> int:
-    """How many cores this process may use."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """How many cores this process may use, within its affinity and any container's quota."""
+    import joblib  # slow to import, and a job of one tile never asks
+
+    return joblib.cpu_count()
 
 
 @cache

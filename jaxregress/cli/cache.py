@@ -1,13 +1,17 @@
 """Set JAX up for a command: compiled programs are kept for the next one."""
 
 import os
+import re
+import warnings
 from pathlib import Path
+from typing import Any
 
 import platformdirs
 
 from jaxregress._runtime import startup
 
 MAX_BYTES = 500_000_000
+_UNREADABLE = r"Error reading persistent compilation cache entry for '([\w.-]+)'"
 
 
 def start_on_cpu() -> None:
@@ -33,3 +37,19 @@ def enable() -> None:
     jax.config.update("jax_compilation_cache_dir", str(folder))
     jax.config.update("jax_compilation_cache_max_size", MAX_BYTES)
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+    _heal(folder)
+
+
+def _heal(folder: Path) -> None:
+    """JAX warns of a damaged entry, but never replaces it. Remove it, and JAX writes it anew."""
+    show = warnings.showwarning
+
+    def remove_or_show(message: Any, *details: Any, **named: Any) -> None:
+        if not (damaged := re.match(_UNREADABLE, str(message))):
+            return show(message, *details, **named)
+        for entry in folder.glob(f"{damaged[1]}-*"):
+            entry.unlink(missing_ok=True)
+        return None
+
+    warnings.filterwarnings("always", _UNREADABLE)
+    warnings.showwarning = remove_or_show
