@@ -145,6 +145,13 @@ def test_without_piles_counts_still_start_at_0():
     assert predicted.mean.mean() == pytest.approx(COUNTS[NEW].mean(), rel=0.2)
 
 
+def test_matching_the_tail_leaves_small_values_possible():
+    y = np.round(RNG.gamma(2, 40 * np.exp(X[:, 0] / 2)))
+    y[::50] = 0
+    predicted = fit(y, target_transform="log").predict_distribution(X[:1])
+    assert predicted.log_prob(np.arange(30)).min() > -15
+
+
 def test_given_bounds_and_densities():
     y = np.clip(np.round(3 + X[:, 0] + NOISE), 1, 6)
     model = fit(y, bounds=(0, 7), discrete=False)

@@ -17,14 +17,16 @@ COMMON = 0.04  # of the rows
 TRUSTED_ROWS = 5.0  # the model's own share counts as much as this many rows beyond an edge
 LEAST_TAIL_ROWS = 5
 
-MOST_STRETCH = 1.5  # of the tail past the last edge, so that one extreme row does not set it
+STRETCHES = 0.5, 1.5  # of the tail past the last edge, so that its few rows do not decide it alone
 BIAS_STANDARD_ERRORS = 2.0
 
 _POOLED_ROWS = 2000
 _FAR = 1e3  # in mean excesses
 
 
-def matched(predicted: Marginal, y: np.ndarray, weights: np.ndarray, *, logged: bool) -> Support:
+def matched(
+    predicted: Marginal, y: np.ndarray, weights: np.ndarray, *, logged: bool, ordered: bool
+) -> Support:
     """The support with its edges moved.
 
     Args:
@@ -32,15 +34,14 @@ def matched(predicted: Marginal, y: np.ndarray, weights: np.ndarray, *, logged: 
         y: Their targets.
         weights: Their weights, summing to their effective number.
         logged: Whether they are learnt on a log scale.
+        ordered: Whether they are a series in time, whose next values may well lie in its tail.
     """
     support = predicted.support
     low, high = support.cells(y)
     values, counts = np.unique(y[high > low], return_counts=True)
     edges = np.ravel(support.cells(values[counts >= COMMON * len(y)]))
-    errors = weights * (predicted.moments.mean - y)
-    biased = abs(errors.sum()) > BIAS_STANDARD_ERRORS * np.linalg.norm(errors)
-    tail = (support.low.piled or (logged and biased)) and support.high.value == np.inf
-    if tail:
+    suspect = support.low.piled or (logged and _is_biased(predicted, y, weights))
+    if tail := suspect and support.high.value == np.inf and not ordered:
         beyond = len(y) >> np.arange(2, len(y).bit_length())
         edges = np.r_[edges, np.sort(high)[-beyond[beyond >= LEAST_TAIL_ROWS]]]
     edges = np.unique(edges[np.isfinite(edges)])
@@ -53,15 +54,23 @@ def matched(predicted: Marginal, y: np.ndarray, weights: np.ndarray, *, logged: 
     found = (high <= edges[:, None]) @ weights / weights.sum()
     rows = np.minimum(found, 1 - found) * weights.sum()
     wanted = modelled + rows / (rows + TRUSTED_ROWS) * (found - modelled)
-    moved = np.maximum.accumulate(np.interp(wanted, below, points))
+    moved = np.interp(wanted, below, points)
+
     outer, further = high > edges[-1], points > moved[-1]
     if tail and outer.any() and masses[further].any():
         excess = np.average(support.middles(y[outer]) - edges[-1], weights=weights[outer])
         usual = np.average(points[further] - moved[-1], weights=masses[further])
-        edges = np.r_[edges, edges[-1] + _FAR * min(excess, MOST_STRETCH * usual)]
+        edges = np.r_[edges, edges[-1] + _FAR * usual * np.clip(excess / usual, *STRETCHES)]
         moved = np.r_[moved, moved[-1] + _FAR * usual]
-    apart = np.r_[True, np.diff(moved) > 0]
+    if logged and edges[0] > 0:  # nothing may move to below the logarithm's reach
+        edges, moved = np.r_[0, edges], np.r_[0, moved]
+    apart = np.r_[True, np.diff(np.maximum.accumulate(moved)) > 0]
     return support._replace(edges=edges[apart], moved_edges=moved[apart])
+
+
+def _is_biased(predicted: Marginal, y: np.ndarray, weights: np.ndarray) -> bool:
+    errors = weights * (predicted.moments.mean - y)
+    return bool(abs(errors.sum()) > BIAS_STANDARD_ERRORS * np.linalg.norm(errors))
 
 
 def _pooled(predicted: Marginal, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

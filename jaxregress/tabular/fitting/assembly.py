@@ -120,6 +120,7 @@ def assemble(
 ) -> Assembled:
     """Calibrate the nets, blend them with the head, fit the errors' shape, and score the result."""
     target = pair[0].scaled.target
+    ordered = folds.method == "blocks"
     rows = pair[0].rows
     cells = pair[0].scaled.cells.take(rows)
     members, held_out, weights, optimism = calibrated(trainer, folds, pair)
@@ -140,12 +141,14 @@ def assemble(
 
     if target.support.is_discrete or target.is_logged:
         predicted_so_far = target.marginal(held_out, own, bias)
-        support = heaps.matched(predicted_so_far, trainer.y[rows], weights, logged=target.is_logged)
+        support = heaps.matched(
+            predicted_so_far, trainer.y[rows], weights, logged=target.is_logged, ordered=ordered
+        )
         target = target._replace(support=support)
 
     predicted = PredictiveDistribution((target.marginal(held_out, own, bias),), True)
     z = (pair[0].scaled.values[rows] - held_out.mean) / np.sqrt(held_out.variance)
-    memory = fit_memory(z, rows, ordered=folds.method == "blocks")
+    memory = fit_memory(z, rows, ordered=ordered)
     scores = HeldOut(folds.method, **scorer(predicted, trainer.y[rows])(trainer.weights[rows]))
     return Assembled(target, members, shape, tilt, bias, memory, _unflattered(scores, optimism))
 
