@@ -15,7 +15,8 @@ from jaxregress.predictive.links import LogLink, RankLink
 from jaxregress.predictive.marginal import Marginal
 from jaxregress.predictive.shape_fitting import student_t
 from jaxregress.predictive.support import Bound, Support
-from jaxregress.tabular.fitting import supports
+from jaxregress.tabular.fitting import kernels, supports
+from jaxregress.tabular.model.kernel import Kernel
 
 pytestmark = pytest.mark.usefixtures("in_numpy")
 RNG = np.random.default_rng(0)
@@ -207,6 +208,13 @@ def test_the_kernel_head_wins_on_a_small_smooth_table(rng):
     predicted = HeteroscedasticRegressor().fit(x[:100], y[:100]).predict_distribution(x[100:])
     assert np.median(abs(predicted.mean - y[100:])) < 0.1  # the nets alone miss by 0.5
     assert predicted.covered(y[100:]).mean() > 0.84
+
+
+def test_the_kernel_head_survives_a_noiseless_grid_of_near_copies(rng):
+    x = np.tile(rng.integers(9, size=(500, 1)), 6) + 1e-3 * rng.normal(size=(500, 6))
+    kernel = Kernel(np.full(6, 1000.0), smooth=1000.0, linear=1.0, level=1.0)
+    seen = kernels.Observations(x[:, 0], np.zeros(500), np.ones(500))
+    assert kernels.tune(x.round(3), seen, kernels.Tuned(kernel, 1e-6), 2).noise > 0
 
 
 def test_solar_power_is_covered_by_day(rng):

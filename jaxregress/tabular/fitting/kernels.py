@@ -25,7 +25,8 @@ FLATTERY = 2.0  # squared errors look smaller by this many rows' share for each 
 
 _LEVEL = 1.0  # the intercept's prior variance, on a standardised target
 _LEAST_NOISE = 1e-6
-_JITTER = 1e-8  # of the centres' own kernel values
+_JITTER = 1e-9  # of a row's own kernel value,
+_DISTANCE_JITTER = 1e-12  # and of its squared length
 _RATE_SPREAD = 1.0  # the prior sd of each log rate about their mean,
 _MEAN_RATE_SPREAD = 2.0  # and of that mean
 _FIRST_SIZES = 1.0, 0.1, 0.2  # the smooth part, the linear part and the noise
@@ -70,7 +71,7 @@ class _Problem:
     def __init__(self, tuned: Tuned, x: np.ndarray) -> None:
         self.kernel = kernel = tuned.kernel
         self.centres = centres = x[:CENTRES]
-        matrix = xp_numpy.add_diagonal(kernel(centres, centres), _JITTER * kernel.diagonal(centres))
+        matrix = xp_numpy.add_diagonal(kernel(centres, centres), _rounding(kernel, centres))
         self.whiten = _inverse_root(matrix)
         self.phi = kernel(x, centres) @ self.whiten
         # What the centres do not span of a row counts as its noise.
@@ -185,6 +186,7 @@ def tune(x: np.ndarray, seen: Observations, start: Tuned | None, steps: int) -> 
         decay = kernel.smooth * np.exp(-distance)
         smooth = decay * (1 + distance)
         matrix = smooth + kernel.linear * products + kernel.level
+        xp_numpy.add_diagonal(matrix, _rounding(kernel, x))
         inverse, log_det = _inverted(
             xp_numpy.add_diagonal(matrix, (noise + seen.variances) / seen.weights)
         )
@@ -209,6 +211,12 @@ def tune(x: np.ndarray, seen: Observations, start: Tuned | None, steps: int) -> 
         loss_and_gradient, first, jac=True, bounds=limits, options={"maxfun": steps, "ftol": 1e-5}
     )
     return unpacked(found.x)
+
+
+def _rounding(kernel: Kernel, x: np.ndarray) -> np.ndarray:
+    """What keeps these rows' kernel matrix positive definite, though its distances are rounded."""
+    lengths = xp_numpy.squared_norm(x * kernel.rates)
+    return _JITTER * kernel.diagonal(x) + _DISTANCE_JITTER * kernel.smooth * lengths
 
 
 def _inverted(matrix: np.ndarray) -> tuple[np.ndarray, float]:
