@@ -8,6 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
+from oracles import demand
 from scipy import integrate, stats
 
 from jaxregress import HeteroscedasticRegressor, load, plots
@@ -215,6 +216,13 @@ def test_the_kernel_head_survives_a_noiseless_grid_of_near_copies(rng):
     kernel = Kernel(np.full(6, 1000.0), smooth=1000.0, linear=1.0, level=1.0)
     seen = kernels.Observations(x[:, 0], np.zeros(500), np.ones(500))
     assert kernels.tune(x.round(3), seen, kernels.Tuned(kernel, 1e-6), 2).noise > 0
+
+
+def test_the_kernel_head_does_not_repeat_a_series_passing_swings():
+    table, y = demand(600)
+    head = HeteroscedasticRegressor(steps=20).fit(table, y).model_.targets[0].ensemble.members.head
+    heat, time, *daily = head.kernel.rates[:4]
+    assert time == 0 < min(heat, *daily)
 
 
 def test_solar_power_is_covered_by_day(rng):

@@ -100,7 +100,12 @@ class _Problem:
 
 
 def fit(
-    x: np.ndarray, cells: Cells, weights: np.ndarray, splits: list[Split], rng: np.random.Generator
+    x: np.ndarray,
+    cells: Cells,
+    weights: np.ndarray,
+    splits: list[Split],
+    unused: list[int],
+    rng: np.random.Generator,
 ) -> Fitted:
     """Fit a kernel head.
 
@@ -109,8 +114,11 @@ def fit(
         cells: Their targets, standardised.
         weights: Their weights, of mean 1.
         splits: The folds.
+        unused: Inputs that the head is to ignore.
         rng: Picks the rows for tuning and for centres, and the values within cells.
     """
+    used = np.isin(np.arange(x.shape[1]), unused, invert=True)
+    x = x * used if unused else x
     rows = rng.permutation(len(x))[:MOST_ROWS]
     own = cells.take(rows)
     problem, seen = _tuned_problem(x[rows].astype(float), own, weights[rows])
@@ -136,6 +144,7 @@ def fit(
         freedom = np.var(np.log(head.kernel.rates)) * x.shape[1] / _RATE_SPREAD**2
         flattery = np.sqrt(1 + FLATTERY * freedom / len(x))
         means = values[held_out] + flattery * (means - values[held_out])
+    head = head._replace(kernel=head.kernel._replace(rates=head.kernel.rates * used))
     return Fitted(head, means[held_out.argsort(kind="stable")], values)
 
 

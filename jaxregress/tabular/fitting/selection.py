@@ -62,7 +62,9 @@ def fit_ensemble(
     *simpler, last = scales.candidates(data.y, support, options.transform)
     folds, encoder, trainer, best = settle_folds(data, folds, last, options, rng)
     if simpler:
-        trials = [try_scale(trainer, folds, target, best.committee, rng) for target in simpler]
+        trials = [
+            try_scale(trainer, encoder, folds, target, best.committee, rng) for target in simpler
+        ]
         trials.append(best)
         scores = [assembly.score(trainer, *trial) for trial in trials]
         best = trials[np.argmin(scores + SIMPLER_BY * np.arange(len(scores)))]
@@ -81,6 +83,7 @@ def fit_ensemble(
 
 def try_scale(
     trainer: Trainer,
+    encoder: Encoder,
     folds: Folds,
     target: TargetScale,
     rival: Committee | None,
@@ -89,7 +92,9 @@ def try_scale(
     """Fit the kernel head, and then nets to the values that it draws within the targets' cells."""
     cells = target.cells(trainer.y)
     splits = folds.partitions[0]
-    head = kernels.fit(trainer.x, cells, trainer.weights, splits, rng.spawn(1)[0])
+    # Along slow measures of time, a kernel would learn each passing swing, and repeat it later.
+    unused = encoder.slow_measures() if folds.method == "blocks" else []
+    head = kernels.fit(trainer.x, cells, trainer.weights, splits, unused, rng.spawn(1)[0])
     rival = None if cells.hidden.any() else rival  # drawn values differ from scale to scale
     return Trial(head, trainer.train(SUPPLE, Scaled(target, cells, head.values), splits, rival))
 
@@ -107,7 +112,9 @@ def settle_folds(
         encoder, x = fit_encoder(data.table, data.y, folds.labels, ordered=folds.method == "blocks")
         weights = data.weights / data.weights.mean()
         trainer = Trainer(x, data.y, weights, encoder.continuous, options, rng)
-        return Opening(folds, encoder, trainer, try_scale(trainer, folds, target, None, rng))
+        return Opening(
+            folds, encoder, trainer, try_scale(trainer, encoder, folds, target, None, rng)
+        )
 
     if folds is not None:
         return opening(folds)

@@ -14,6 +14,7 @@ from jaxregress.tables.table import Table
 from jaxregress.tabular.model.categories import Category, Effects
 
 _CHUNK_CELLS = 2**21  # bounds the float64 scratch space
+_WEEK = 7 * 86_400e6  # in microseconds
 _ROUNDING = 1e-5  # a value this near the training range, in its sd, is a training value in float32
 
 
@@ -115,6 +116,13 @@ class Encoder:
         """The position in the table of the column behind each unit."""
         dated = [d.position for d in self.dates for _ in range(1 + 2 * len(d.periods))]
         return [*self.numbers, *dated, *(category.position for category in self.categories)]
+
+    def slow_measures(self) -> list[int]:
+        """The clocks, and the cycles that are longer than a week."""
+        slow = [False] * len(self.numbers)
+        for date in self.dates:
+            slow += [True, *np.repeat(np.array(date.periods) > _WEEK, 2)]
+        return np.flatnonzero(np.array(slow, bool) | self.scaling.clock).tolist()
 
     def encode(self, table: Table) -> np.ndarray:
         """The inputs of any number of rows, in float32."""
