@@ -126,6 +126,13 @@ def test_each_row_has_its_own_chance_of_a_pile():
     assert np.abs(np.exp(predicted.log_prob(100)) - truth).mean() < 0.03
 
 
+def test_a_nearly_exact_target_with_a_pile_stays_sharp():
+    y = np.maximum(X[:, 0] + X[:, 1] + 0.003 * NOISE, 0)
+    predicted = fit(y).predict_distribution(X[NEW])
+    assert predicted.covered(y[NEW]).mean() > 0.85
+    assert predicted.crps(y[NEW]).mean() < 0.002
+
+
 def test_a_pile_inside_the_range():
     y = np.where(RNG.random(4000) < 0.4, 40, 40 + 5 * X[:, 0] + 5 * NOISE)
     predicted = fit(y).predict_distribution(X[NEW])

@@ -19,15 +19,18 @@ LEAST_TAIL_ROWS = 5
 
 STRETCHES = 0.5, 1.5  # of the tail past the last edge, so that its few rows do not decide it alone
 BIAS_STANDARD_ERRORS = 2.0
+MOST_LOSS = 1.0  # in log-likelihood
 
-_POOLED_ROWS = 2000
+_MOST_ROWS = 6000
 _FAR = 1e3  # in mean excesses
 
 
 def matched(
     predicted: Marginal, y: np.ndarray, weights: np.ndarray, *, logged: bool, ordered: bool
 ) -> Support:
-    """The support with its edges moved.
+    """The support with its edges moved; or as it is, if that would make these rows less likely.
+
+    It would where predictions are sharper than the gaps between the targets.
 
     Args:
         predicted: For the held-out rows, under a support that has not been moved.
@@ -36,6 +39,16 @@ def matched(
         logged: Whether they are learnt on a log scale.
         ordered: Whether they are a series in time, whose next values may well lie in its tail.
     """
+    rows = slice(None, None, 1 + len(y) // _MOST_ROWS)
+    predicted, y, weights = predicted.take(rows), y[rows], weights[rows]
+    moved = replace(predicted, support=_moved(predicted, y, weights, logged, ordered))
+    loss = weights @ (predicted.log_prob(y) - moved.log_prob(y))
+    return moved.support if loss < MOST_LOSS else predicted.support
+
+
+def _moved(
+    predicted: Marginal, y: np.ndarray, weights: np.ndarray, logged: bool, ordered: bool
+) -> Support:
     support = predicted.support
     low, high = support.cells(y)
     values, counts = np.unique(y[high > low], return_counts=True)
@@ -75,9 +88,8 @@ def _is_biased(predicted: Marginal, y: np.ndarray, weights: np.ndarray) -> bool:
 
 def _pooled(predicted: Marginal, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The mean of the rows' distributions on the open scale, as rising points and masses."""
-    rows = slice(None, None, 1 + len(predicted) // _POOLED_ROWS)
-    some = replace(predicted.take(rows), support=Support())
-    points = some.at_error(some.shape.family.nodes[:, None]).T.ravel()
-    masses = (weights[rows, None] * some.shape.node_masses).ravel()
+    opened = replace(predicted, support=Support())
+    points = opened.at_error(opened.shape.family.nodes[:, None]).T.ravel()
+    masses = (weights[:, None] * opened.shape.node_masses).ravel()
     order = points.argsort()
     return points[order], masses[order] / masses.sum()
