@@ -114,6 +114,7 @@ def test_common_ties_are_no_stuck_logger(stream, rng):
         ("y", range(950, 1000), -999),
     ],
 )
+@pytest.mark.slow
 def test_the_heads_get_over_wild_values(stream, spoilt, rows, value):
     data = dict(zip("xy", linear(1500, 4), strict=True))
     clean = stream(**data)

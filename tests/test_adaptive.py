@@ -133,6 +133,7 @@ def test_the_frameworks_agree(seed, sizes):
 
 
 @given(st.integers(0, 64))
+@pytest.mark.slow
 def test_cuts_do_not_matter(cut):
     x, y = linear(64, 3)
     whole, expected = streaming.stream(streaming.init(3), x, y)

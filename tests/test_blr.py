@@ -46,6 +46,7 @@ def test_two_updates_match_the_exact_posterior(cut, intercept, precision, noise,
 
 
 @pytest.mark.parametrize("noise", [0.3, (0.01, 2.0)])
+@pytest.mark.slow
 def test_merge_and_condition_equal_one_update(noise):
     prior = blr.init(3, 2, noise_variance=noise, prior_mean=1.0)
     first = blr.update(prior, X[:10], Y[:10])

@@ -24,7 +24,7 @@ def exact_head(x, y, weights, forgetting, forget_prior):
         (0.99, False, 0.05, 0.05),
         pytest.param(0.9, False, 0.05, 0.05, marks=pytest.mark.slow),
         pytest.param(0.5, False, 2e-3, 1e-4, marks=pytest.mark.slow),
-        (0.99, True, 2e-3, 1e-3),
+        pytest.param(0.99, True, 2e-3, 1e-3, marks=pytest.mark.slow),
         (0.9, True, 0.05, 0.05),
     ],
 )

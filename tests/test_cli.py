@@ -293,7 +293,7 @@ def test_the_users_notes_are_theirs_alone(command):
 def test_reports_suit_any_console(command, monkeypatch):
     write("in.csv", NEW.assign(town=["Łódź", "東京"] * 200), NEW_Y)
     line = ["evaluate", "model", "in.csv", "--by", "town"]
-    rows = command(*line).splitlines()[-2:]
+    rows = command(*line).splitlines()[4:6]
     assert rows[0].index("200") == rows[1].index("200") + 2  # each of these signs takes two places
     with monkeypatch.context() as patch:
         patch.setattr(sys, "stdout", console := io.TextIOWrapper(io.BytesIO(), "cp1252"))

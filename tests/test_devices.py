@@ -58,6 +58,7 @@ def assert_agrees(result, alone):
     assert 0 < max(math.prod(map(int, shape.split(","))) for shape in shapes) <= 4 * 5 * 5
 
 
+@pytest.mark.slow
 def test_four_devices(alone, tmp_path):
     assert_agrees(results(tmp_path, [4])[0], alone)
 

@@ -54,6 +54,7 @@ FORMS = {
 
 
 @pytest.mark.parametrize("form", FORMS.values(), ids=FORMS)
+@pytest.mark.slow
 def test_the_form_of_a_table_does_not_matter(model, form):
     expected = model.predict(NEW)
     np.testing.assert_allclose(model.predict(form(NEW)), expected, atol=1e-9)

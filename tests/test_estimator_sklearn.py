@@ -28,6 +28,7 @@ def quick(**options):
         )
     },
 )
+@pytest.mark.slow
 def test_check_estimator(estimator, check):
     check(estimator)
 

@@ -29,6 +29,7 @@ def test_batch_and_recursive_head(run):
     assert result["coverage"] == pytest.approx(0.95, abs=0.01)
 
 
+@pytest.mark.slow
 def test_head_on_features(run):
     result = run("head_on_features")
     assert result["head_rmse"] < 0.25 * result["frozen_rmse"]
@@ -68,6 +69,7 @@ def test_torch_demo(run, capsys, mode):
         assert float(printed["RMSE"]) == pytest.approx(0.35, abs=0.03)
 
 
+@pytest.mark.slow
 def test_masked_pixels(run):
     result = run("masked_pixels")
     assert result["coverage"] == pytest.approx(0.9, abs=0.04)

@@ -72,6 +72,7 @@ def test_every_way_of_learning_allows_gaps(room, learn):
     assert (post.covariance.shape, post.output_covariance.shape) == ((4, 4), (3, 4, 4))
 
 
+@pytest.mark.slow
 def test_a_stream_with_gaps_predicts_as_separate_streams_do():
     start = {"noise_variance": 2.0, "precision_weights": True}
     state, together = blr.stream(blr.init(3, 3, **start), X, GAPPY, WEIGHTS + 1, forgetting=0.98)

@@ -210,6 +210,7 @@ def test_a_horizon_costs_little_where_nothing_drifts(make, rows):
 
 @heads
 @pytest.mark.parametrize(("delay", "horizon"), [(None, 300), (0, 1), (9, 10)])
+@pytest.mark.slow
 def test_a_head_keeps_to_its_delay(make, delay, horizon):
     x, y = linear(300, 3)
     head = make(3, delay=delay)

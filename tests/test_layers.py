@@ -110,6 +110,7 @@ def test_imports_are_lazy(code, absent):
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="there is no fork on this platform")
+@pytest.mark.slow
 def test_a_forked_child_predicts_and_adapts():
     code = """
 import multiprocessing, numpy as np, jaxregress

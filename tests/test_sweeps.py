@@ -48,6 +48,7 @@ def test_statistics_match_scipy(grid):
         assert "seed noise" in paired.meaning
 
 
+@pytest.mark.slow
 def test_uneven_folds_share_one_compilation(compilations):
     folds = list(KFold(3).split(X))  # 128 training rows take 2 batches, and 129 take 3
     runs = run_sweep(seeds=(0, 1), betas=(0, 0.5), validation=None, splits=iter(folds), epochs=4)

@@ -101,6 +101,7 @@ def assert_holds(found, table):
 
 @settings(max_examples=40)
 @given(st.integers(0, 2**32 - 1))
+@pytest.mark.slow
 def test_every_way_in_gives_the_same_columns(tmp_path, seed):
     rng = np.random.default_rng(seed)
     table = random_table(rng)

@@ -205,9 +205,11 @@ def test_each_row_has_its_own_skew(tmp_path):
     assert left < 0.6 < 1.7 < right  # truly 0.28 and 3.6
 
 
-def test_exponential_noise_is_covered_as_stated():
-    y = X[:, 0] + RNG.exponential(size=4000)
-    assert 0.88 < fit(y).predict_distribution(X[NEW]).covered(y[NEW]).mean() < 0.92
+def test_exponential_noise_is_covered_as_stated(rng):
+    x = rng.normal(size=(11_900, 2))
+    y = x[:, 0] + rng.exponential(size=11_900)
+    model = HeteroscedasticRegressor(steps=600).fit(x[:1900], y[:1900])
+    assert 0.88 < model.predict_distribution(x[1900:]).covered(y[1900:]).mean() < 0.92
 
 
 def test_the_kernel_head_wins_on_a_small_smooth_table(rng):

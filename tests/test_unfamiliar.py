@@ -150,6 +150,7 @@ def test_columns_that_moved_together_and_now_do_not(model, rng):
     assert set(model.unfamiliar(table[abs(table.weak) > 1.2]).column) <= {"weak", "twin"}
 
 
+@pytest.mark.slow
 def test_a_trend_is_allowed_for_years_on(rng):
     days = np.arange(2555)
     table = pd.DataFrame({"day": pd.date_range("2020", periods=2555)})
