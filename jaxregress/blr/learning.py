@@ -96,7 +96,8 @@ def update(
     checks.forgetting("forgetting", forgetting)
     x, y, w = check_rows(features, targets, weights, state.in_features, state.out_features)
     state = ready_for(state, y)
-    if mesh := mesh or mesh_of(x):
+    mesh = mesh or mesh_of(x)
+    if mesh or is_traced(x):  # neither is padded, so no mask of real rows is needed
         return _update(state, x, y, w, None, forgetting, forget_prior, mesh)
 
     def add(carry: tuple[State, ArrayLike], *piece: Any) -> tuple[tuple[State, float], None]:
