@@ -1,6 +1,7 @@
 """`jaxregress explain`: which columns drive the predictions, and how."""
 
 from argparse import Namespace
+from collections import Counter
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,7 @@ def run(options: Namespace) -> None:
         raise ValueError(f"{options.table} has no row to explain")
     if not options.json and table.rows > SAMPLE_ROWS:
         table = table.take(np.random.default_rng(0).permutation(table.rows)[:SAMPLE_ROWS])
+    output.warn_unfamiliar(Counter(model.unfamiliar(table).column))
     explanations = dict(zip(model.target_names_, model.explain(table).by_target(), strict=True))
     if options.json:
         reasons = {name: _as_json(why) for name, why in explanations.items()}
